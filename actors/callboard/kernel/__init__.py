@@ -1,0 +1,8 @@
+"""Actors, mailboxes, asks, deadlines and permits. Nothing here knows what an agent is."""
+
+from .actor import Actor, handles
+from .ask import Ask
+from .permits import Permits
+from .system import System
+
+__all__ = ["Actor", "Ask", "Permits", "System", "handles"]

@@ -1,0 +1,123 @@
+"""A set of supervised actors, addressed by role."""
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from callboard_protocol.base import Message
+from callboard_protocol.errors import ActorDied, Invalid
+
+from .actor import Actor
+from .ask import Ask, Clock
+from .cell import Cell
+from .permits import Permits
+
+R = TypeVar("R")
+log = logging.getLogger("callboard")
+
+DEFAULT_TIMEOUT = 60.0
+MAX_RESTARTS = 10
+RESTART_WINDOW = 60.0
+FIRST_BACKOFF = 0.01
+MAX_BACKOFF = 2.0
+
+
+class System:
+    """Starts actors in order, restarts one that crashes, and stops them in the opposite order.
+
+    An actor that crashes more than `MAX_RESTARTS` times within `RESTART_WINDOW` seconds is given up, and
+    `on_failure` hears why.
+    """
+
+    def __init__(self, on_failure: Callable[[ActorDied], None]) -> None:
+        self.cells: dict[str, Cell] = {}
+        self.pools: dict[str, Permits] = {}
+        self._on_failure = on_failure
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
+        self._clocks: dict[float, Clock] = {}
+        self._crashes: dict[Cell, deque[float]] = {}
+        self._restarts: set[asyncio.Task[None]] = set()
+
+    async def start(self, actor: Actor, address: str | None = None) -> None:
+        """Start an actor at `address`, which defaults to its role, and return once it is ready."""
+        address = address or actor.role
+        if address in self.cells:
+            raise Invalid(f"two actors have the role {address!r}")
+        actor.system = self
+        cell = self.cells[address] = Cell(actor, self._crashed)
+        await actor.start()
+        cell.open()
+
+    async def stop(self) -> None:
+        for restart in self._restarts:
+            restart.cancel()
+        await asyncio.gather(*self._restarts, return_exceptions=True)
+        for cell in reversed(self.cells.values()):
+            try:
+                await cell.stop()
+            except Exception:
+                log.exception("The %s actor failed to stop", cell.actor.role)
+        for clock in self._clocks.values():
+            clock.stop()
+
+    def ask(self, role: str, message: Message[R], timeout: float | None = DEFAULT_TIMEOUT) -> Ask[R]:
+        """Send a message. Pass `timeout=None` only if you keep a clock of your own."""
+        ask: Ask[R] = Ask(loop=self._loop)
+        ask.message = message
+        self.cells[role].deliver(ask)
+        if timeout is not None and not ask.done():
+            if timeout not in self._clocks:
+                self._clocks[timeout] = Clock(timeout)
+            self._clocks[timeout].watch(ask)
+        return ask
+
+    def tell(self, role: str, message: Message[Any]) -> None:
+        """Send a message whose reply, or loss, does not matter."""
+        self.ask(role, message)
+
+    def broadcast(self, message: Message[Any]) -> None:
+        for role, cell in self.cells.items():
+            if type(message) in cell.handlers:
+                self.tell(role, message)
+
+    def permits(self, name: str, size: int) -> Permits:
+        """The pool of that name, which outlives any actor's restart. Its first user sets its size."""
+        if name not in self.pools:
+            self.pools[name] = Permits(size)
+        return self.pools[name]
+
+    def cell_of(self, actor: Actor) -> Cell:
+        return next(cell for cell in self.cells.values() if cell.actor is actor)
+
+    def _crashed(self, cell: Cell, error: BaseException) -> None:
+        # A fresh context, so that the new actor inherits nothing from the run that happened to crash it.
+        restart = self._loop.create_task(self._restart(cell, error), context=self._context.copy())
+        self._restarts.add(restart)
+        restart.add_done_callback(self._restarts.discard)
+
+    async def _restart(self, cell: Cell, error: BaseException) -> None:
+        role = cell.actor.role
+        crashes = self._crashes.setdefault(cell, deque())
+        while True:
+            log.error("The %s actor crashed", role, exc_info=error)
+            await cell.halt("crashed")
+            crashes.append(self._loop.time())
+            while crashes[0] < crashes[-1] - RESTART_WINDOW:
+                crashes.popleft()
+            if len(crashes) > MAX_RESTARTS:
+                failure = ActorDied(f"the {role} actor keeps crashing, last with {type(error).__name__}")
+                failure.__cause__ = error
+                self._on_failure(failure)
+                return
+            await asyncio.sleep(min(FIRST_BACKOFF * 2 ** (len(crashes) - 1), MAX_BACKOFF))
+            try:
+                await cell.actor.restart()
+            except Exception as again:
+                error = again
+            else:
+                cell.open()
+                return

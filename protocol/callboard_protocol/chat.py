@@ -1,0 +1,117 @@
+"""A conversation with a model, in no provider's dialect."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from .base import Frozen
+from .codec import digest, loads, plain
+
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+class Usage(Frozen):
+    """`input_tokens` includes those read from or written to a cache; `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+    """US dollars, or None where no price is known."""
+
+
+class FileRef(Frozen):
+    """A file that is stored once, outside the events."""
+
+    hash: str
+    media_type: str
+    size: int
+    name: str | None = None
+
+
+class File(Frozen):
+    """An image, a PDF or other binary content, in a run's input or a tool's result."""
+
+    data: bytes
+    media_type: str = "application/octet-stream"
+    name: str | None = None
+
+    @cached_property
+    def ref(self) -> FileRef:
+        return FileRef(
+            hash=digest(self.data), media_type=self.media_type, size=len(self.data), name=self.name
+        )
+
+
+class ToolCall(Frozen):
+    id: str = ""
+    name: str
+    arguments: str = ""
+    """The text that the model wrote, which need not be valid JSON."""
+    opaque: Any = None
+    """Provider state that must go back with this call."""
+
+
+class Reply(Frozen):
+    """What one model call gave."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    finish: Finish = "stop"
+    refusal: str | None = None
+    reasoning: str | None = None
+    opaque: Any = None
+    """Provider state that must go back with this message, such as signed reasoning."""
+    model: str = ""
+    """The model that answered, as `prefix:name`."""
+    usage: Usage = Usage()
+
+
+class ChatMessage(Frozen):
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    files: tuple[FileRef, ...] = ()
+    # From the assistant:
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str | None = None
+    opaque: Any = None
+    model: str = ""
+    # From a tool:
+    call_id: str = ""
+    name: str = ""
+    is_error: bool = False
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For values derived from this message, so that a long history is not encoded again at each turn."""
+        return {}
+
+
+class ToolSpec(Frozen):
+    """What the model and the engine know of a tool."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any]
+    idempotent: bool = False
+    timeout: float = 60
+    max_concurrency: int = 10_000
+    agent: str | None = None
+    """Set when a call starts a child run of this agent, or hands the conversation to it."""
+    handoff: bool = False
+
+
+def parse_arguments(text: str) -> dict[str, Any] | None:
+    """A call's arguments however the server spelt them, or None if they are no JSON object."""
+    value: Any = text
+    for _ in range(3):  # some servers encode them twice
+        if not isinstance(value, str):
+            break
+        try:
+            value = loads(value) if value.strip() else None
+        except ValueError:
+            return None
+    if value is None or value == []:
+        return {}
+    return plain(value) if isinstance(value, dict) else None

@@ -1,0 +1,1 @@
+"""The messages of each role, one module a role."""
