@@ -3,7 +3,6 @@
 import inspect
 import typing
 from collections.abc import Callable, Coroutine
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from callboard_protocol.base import Message
@@ -57,7 +56,6 @@ class Actor:
         self.system.cell_of(self).spawn(work)
 
 
-@cache
 def _handler_names(actor: type) -> dict[type[Message[Any]], str]:
     names = {}
     for base in reversed(actor.__mro__):
