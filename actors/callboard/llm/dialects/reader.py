@@ -1,0 +1,105 @@
+"""What every protocol's responses have in common. On a malformed body a reader may raise anything."""
+
+import json
+from typing import Any
+
+import pydantic_core
+
+from callboard.spec.model import Emit
+from callboard_protocol.chat import Finish, Reply, ToolCall, Usage
+from callboard_protocol.codec import clean, plain
+
+from .. import schemas
+from .writer import Head, Json, Writer, encode
+
+COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+MAX_COUNT = 10**12
+
+
+class Reader:
+    """Gathers one response."""
+
+    def __init__(self, writer: Writer, head: Head, emit: Emit) -> None:
+        self.writer = writer
+        self.head = head
+        self.emit = emit
+        self.finish: Finish | None = None
+        self.usage: Json = {}
+
+    def whole(self, body: Any) -> None:
+        """Take a response that was not streamed."""
+        raise NotImplementedError
+
+    def event(self, data: Any) -> bool:
+        """Take one event of a stream, and say whether it is the last."""
+        raise NotImplementedError
+
+    def reply(self) -> Reply:
+        raise NotImplementedError
+
+    def tidy(self, text: str) -> str:
+        return self.writer.secrets.strip(clean(text))
+
+    def call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
+        if type(arguments) is not str:
+            arguments = "" if arguments is None else encode(arguments).decode()
+        return ToolCall(
+            id=clean(str(call_id or "")),
+            name=self.head.names.get(name) or clean(name or ""),
+            arguments=self.tidy(arguments),
+        )
+
+    def build(
+        self,
+        text: str,
+        calls: list[ToolCall],
+        counts: tuple[Any, ...],
+        *,
+        reasoning: str = "",
+        refusal: str = "",
+        state: Any = None,
+        cost: Any = None,
+    ) -> Reply:
+        """`counts` are in the order of `COUNTS`. Defaults stay unset, to keep the journal small."""
+        fields: Json = {"model": self.writer.model.name, "usage": self._usage(counts, cost)}
+        finish = self.finish or "stop"
+        if refusal:
+            fields["refusal"] = self.tidy(refusal)
+        if finish == "refusal" or (refusal and finish != "length"):
+            finish = "refusal"  # and whatever it began to call must not run
+        elif calls:
+            fields["calls"] = tuple(calls)
+            finish = "tool_calls" if finish == "stop" else finish
+        if finish != "stop":
+            fields["finish"] = finish
+        if text:
+            text = self.tidy(text)
+            typed = self.head.typed and finish == "stop"
+            fields["text"] = schemas.answer(text, self.head.wrapped) if typed else text
+        if reasoning:
+            fields["reasoning"] = self.tidy(reasoning)
+        if state:
+            fields["opaque"] = {"by": self.writer.maker, "state": plain(state)}
+        return Reply(**fields)
+
+    def _usage(self, counts: tuple[Any, ...], charged: Any) -> Usage:
+        numbers = [count(value) for value in counts]
+        fields: Json = {name: number for name, number in zip(COUNTS, numbers, strict=True) if number}
+        model = self.writer.model
+        if type(charged) in (int, float) and 0 <= charged < MAX_COUNT and not model.given_price:
+            fields["cost"] = float(charged)
+        elif fields and (price := model.price_for(numbers[0])):
+            fields["cost"] = price.of(*numbers[:4])
+        return Usage(**fields)
+
+
+def count(value: Any) -> int:
+    """A token count. A good reply is not thrown away over a bad one."""
+    return int(value) if type(value) in (int, float) and 0 < value < MAX_COUNT else 0
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError:  # servers cut tokens in the middle of a character, which only this parser forgives
+        return json.loads(data.decode(errors="replace"), strict=False)

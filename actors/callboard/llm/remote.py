@@ -1,0 +1,197 @@
+"""A model behind HTTP: the one exchange that every protocol shares."""
+
+import asyncio
+import codecs
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import httpx
+
+from callboard.kernel import System
+from callboard.spec.model import Model
+from callboard_protocol.chat import Reply
+from callboard_protocol.codec import clean
+from callboard_protocol.errors import ModelError, NotFound
+from callboard_protocol.messages.llm import Complete
+from callboard_protocol.messages.store import ReadBlob
+
+from .attempt import Attempt
+from .dialects import DIALECTS
+from .dialects.reader import Reader, decode
+from .dialects.writer import Prepared
+from .endpoint import Endpoint
+from .faults import ADVICE, MAX_ERROR_TEXT, Fault, outage, refused
+from .http import Transports, connect
+from .route import Route
+from .secrets import MARK
+from .sse import EventSplitter
+
+MAX_BODY = 64 * 2**20
+MAX_STREAM = 256 * 2**20
+"""Larger, because every token comes wrapped in an event."""
+MAX_FILES = 64 * 2**20
+"""In one request. Past that, the oldest files are replaced by a note."""
+MAX_SHOWN = 600
+LINGER = 0.25
+"""How long to wait for a finished stream to close, which lets its connection be used again."""
+
+
+class RemoteRoute(Route):
+    def __init__(self, model: Model, system: System, transports: Transports) -> None:
+        super().__init__(model)
+        self._system = system
+        self._endpoint = endpoint = Endpoint(model)
+        writer, self._reader = DIALECTS[endpoint.provider.protocol]
+        self._writer = writer(model, endpoint)
+        self._secrets = [value.encode() for value in endpoint.secrets.in_replies]
+        try:
+            self._urls = [httpx.URL(endpoint.url(self._writer.path(stream))) for stream in (False, True)]
+            self._http = connect(model, endpoint, self._writer.headers, transports)
+        except (httpx.InvalidURL, ValueError, OSError) as error:
+            advice = "check base_url, the proxy variables and SSL_CERT_FILE"
+            text = f"{model.name} cannot be reached ({type(error).__name__}): {advice}"
+            raise ModelError(text, code="bad_request") from None
+        model.price_for(0)  # load the list now, off the event loop
+
+    async def prepare(self, request: Complete) -> Prepared:
+        prepared = self._writer.write(request, None)
+        if prepared is None:
+            prepared = self._writer.write(request, await self._read_files(request))
+            assert prepared is not None
+        return prepared
+
+    def size(self, request: Complete, prepared: Prepared) -> int:
+        return prepared.size
+
+    def forget(self, request: Complete) -> bool:
+        return self._writer.forget(request.messages)
+
+    def error(self, fault: Fault, attempts: int) -> ModelError:
+        # Redacted before it is cut, so that no cut leaves half a key.
+        text = self._endpoint.secrets.redact(clean(fault.text[: 2 * MAX_ERROR_TEXT]))
+        text = "".join(filter(str.isprintable, " ".join(text.split())))[:MAX_SHOWN].rstrip(".")
+        tries = f" ({attempts} attempts)" if attempts > 1 else ""
+        advice = self._endpoint.key_advice if fault.code == "bad_key" else ADVICE.get(fault.code, "")
+        message = f"{self.model.name} at {self._endpoint.origin}: {text}{tries}. {advice}"
+        return ModelError(message.rstrip(), code=fault.code)
+
+    async def send(self, prepared: Prepared, attempt: Attempt) -> Reply:
+        try:
+            response = await self._http.post(self._urls[attempt.request.stream], prepared.body)
+            try:
+                attempt.heard = monotonic()
+                chunks = aiter(self._http.chunks(response))
+                if response.status_code != 200:
+                    raise refused(response.status_code, response.headers, await _error_body(chunks))
+                reader = self._reader(self._writer, prepared.head, attempt.emit)
+                await self._read(chunks, reader, attempt)
+            finally:
+                await response.aclose()
+            return reader.reply()
+        except Fault:
+            raise
+        except Exception as error:  # a lost connection, or a body of any wrong shape
+            raise _broken(error) from None
+
+    async def _read(self, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt) -> None:
+        """Servers mislabel bodies and ignore `stream`, so the first byte tells JSON from events."""
+        pieces: list[bytes] = []
+        size = 0
+        async for chunk in chunks:
+            attempt.heard = monotonic()
+            size += len(chunk)
+            if size > MAX_BODY:
+                raise Fault("outage", f"the response is larger than {MAX_BODY >> 20} MiB")
+            if not pieces:
+                chunk = chunk.lstrip(codecs.BOM_UTF8 + b" \t\r\n")
+                if not chunk:
+                    continue
+                if chunk[0] not in b"{[":
+                    return await self._read_events(chunk, chunks, reader, attempt)
+            pieces.append(chunk)
+        if not pieces:
+            raise outage("the response was empty")
+        return reader.whole(self._decode(b"".join(pieces)))
+
+    async def _read_events(
+        self, chunk: bytes, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt
+    ) -> None:
+        splitter = EventSplitter()
+        size = len(chunk)
+        ended = self._deliver(splitter.feed(chunk), reader)
+        if not ended:
+            async for chunk in chunks:
+                attempt.heard = monotonic()
+                size += len(chunk)
+                if size > MAX_STREAM:
+                    raise Fault("outage", f"the stream is longer than {MAX_STREAM >> 20} MiB")
+                if ended := self._deliver(splitter.feed(chunk), reader):
+                    break
+        if ended:
+            await _linger(chunks)
+        else:
+            self._deliver(splitter.feed(b"\n\n"), reader)  # the last event may lack its blank line
+        if reader.finish is None:
+            raise outage("the response ended before the reply was finished")
+
+    def _deliver(self, events: list[bytes], reader: Reader) -> bool:
+        """Says whether the stream's last event was among them."""
+        for data in events:  # noqa: SIM110  (a generator would cost more than the loop's body)
+            if data == b"[DONE]" or (data and reader.event(self._decode(data))):
+                return True
+        return False
+
+    def _decode(self, data: bytes) -> Any:
+        for secret in self._secrets:
+            data = data.replace(secret, MARK.encode())
+        return decode(data)
+
+    async def _read_files(self, request: Complete) -> dict[str, bytes]:
+        files: dict[str, bytes] = {}
+        room = MAX_FILES
+        for message in reversed(request.messages):
+            for ref in message.files:
+                if ref.size <= room and self._writer.takes(ref):
+                    room -= ref.size
+                    if ref.hash not in files:
+                        with suppress(NotFound):  # the model is told that it is missing
+                            ask = ReadBlob(session_id=request.session_id, hash=ref.hash)
+                            files[ref.hash] = (await self._system.ask("store", ask)).data
+        return files
+
+
+async def _linger(chunks: AsyncIterator[bytes]) -> None:
+    with suppress(Exception):
+        async with asyncio.timeout(LINGER):
+            async for _ in chunks:
+                pass
+
+
+async def _error_body(chunks: AsyncIterator[bytes]) -> Any:
+    body = b""
+    with suppress(httpx.HTTPError):  # the status says enough
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > 4 * MAX_ERROR_TEXT:
+                break
+    try:
+        return decode(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
+
+
+def _broken(error: Exception) -> Fault:
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Fault(
+                "outage", f"its certificate is not trusted; set SSL_CERT_FILE if it should be ({error})"
+            )
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, httpx.HTTPError | OSError):
+        return outage(f"the connection failed: {str(error) or type(error).__name__}")
+    # The text of a parser's error may quote part of the body, and so part of a key.
+    return outage(f"the response is not what the protocol prescribes ({type(error).__name__})")
