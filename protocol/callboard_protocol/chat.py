@@ -39,9 +39,7 @@ class File(Frozen):
 
     @cached_property
     def ref(self) -> FileRef:
-        return FileRef(
-            hash=digest(self.data), media_type=self.media_type, size=len(self.data), name=self.name
-        )
+        return FileRef(hash=digest(self.data), media_type=self.media_type, size=len(self.data), name=self.name)
 
 
 class ToolCall(Frozen):
@@ -77,6 +75,8 @@ class ChatMessage(Frozen):
     reasoning: str | None = None
     opaque: Any = None
     model: str = ""
+    prefix_changed: bool = False
+    """What came before this message has been edited since, which voids any state signed over it."""
     # From a tool:
     call_id: str = ""
     name: str = ""
@@ -97,9 +97,21 @@ class ToolSpec(Frozen):
     idempotent: bool = False
     timeout: float = 60
     max_concurrency: int = 10_000
+    max_result_chars: int = 50_000
     agent: str | None = None
     """Set when a call starts a child run of this agent, or hands the conversation to it."""
     handoff: bool = False
+
+
+class Definition(Frozen):
+    """The part of a request that comes from the agent. It is stored once, by hash."""
+
+    agent: str
+    model: str
+    instructions: str | None
+    """None where a function gives them; its answer is in the run's `briefing` event."""
+    tools: tuple[ToolSpec, ...]
+    output_schema: dict[str, Any] | None
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:

@@ -41,6 +41,17 @@ def loads(text: str | bytes) -> Any:
     return pydantic_core.from_json(text, allow_inf_nan=False)
 
 
+def json_in(answer: str) -> Any:
+    """The JSON that a model answered with, which it may have put in a code fence. Raises `ValueError`."""
+    try:
+        return plain(loads(answer))
+    except ValueError:
+        start, end = answer.find("```"), answer.rfind("```")
+        if start == end:
+            raise
+        return plain(loads(answer[start + 3 : end].removeprefix("json")))
+
+
 def as_text(value: Any) -> str:
     """How a model reads a plain value: a string as it is, anything else as JSON."""
     return value if isinstance(value, str) else dumps(value)

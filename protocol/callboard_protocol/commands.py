@@ -32,9 +32,15 @@ class Resolve(_Command):
 
 
 class Control(_Command):
-    type: Literal["cancel", "pause", "resume", "retry", "wake"]
-    """`wake` tells a run that its session is free."""
+    type: Literal["cancel", "pause", "retry", "wake"]
+    """`wake` tells a run that what it was waiting for, its session or its budget, may be there now."""
+
+
+class Resume(_Command):
+    type: Literal["resume"] = "resume"
+    max_tokens: int | None = None
+    max_cost: float | None = None
 
 
 Decision = Approve | Reject | Resolve
-Command = Annotated[Approve | Reject | Resolve | Control, Field(discriminator="type")]
+Command = Annotated[Approve | Reject | Resolve | Resume | Control, Field(discriminator="type")]

@@ -74,6 +74,12 @@ class ToolError(CallboardError):
     code = "tool_error"
 
 
+class Blocked(CallboardError):
+    """Raise this in a hook to stop what it was shown. The text is the reason."""
+
+    code = "blocked"
+
+
 class ModelError(CallboardError):
     """A model call failed for good. `code` names what the user must fix."""
 

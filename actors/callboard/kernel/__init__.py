@@ -2,7 +2,8 @@
 
 from .actor import Actor, handles
 from .ask import Ask
+from .cell import CAUSED_CRASH
 from .permits import Permits
 from .system import System
 
-__all__ = ["Actor", "Ask", "Permits", "System", "handles"]
+__all__ = ["CAUSED_CRASH", "Actor", "Ask", "Permits", "System", "handles"]

@@ -14,7 +14,7 @@ class Ask(asyncio.Future[R]):
 
     message: Any = None
     work: "asyncio.Future[Any] | None" = None
-    """What the handler is doing, once it has been handed the message."""
+    """What the handler is doing, once it has the message. It outlives the ask if it ignores cancellation."""
     coroutine: Coroutine[Any, Any, Any] | None = None
     clock: "Clock | None" = None
 
@@ -28,13 +28,6 @@ class Ask(asyncio.Future[R]):
             self._stop_clock()
             self.set_exception(error)
             self.exception()  # a tell has no reader, and that deserves no warning
-
-    def interrupt(self) -> None:
-        """Cancel the handler but keep listening: one that finishes all the same still replies."""
-        if self.work is None:
-            self.cancel()
-        else:
-            self.work.cancel()
 
     def cancel(self, msg: Any = None) -> bool:
         if self.done():

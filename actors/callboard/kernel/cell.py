@@ -18,6 +18,8 @@ from .actor import Actor, Handler
 from .ask import Ask
 
 STOP_GRACE = 1.0
+CAUSED_CRASH = "actor_crashed"
+"""The code of the error for the one message that brought an actor down, which must not be sent again."""
 
 
 class Cell:
@@ -131,7 +133,7 @@ class Cell:
         if isinstance(error, CallboardError):
             ask.fail(error)
         else:
-            ask.fail(ActorDied(f"the {self.actor.role} actor crashed with {type(error).__name__}"))
+            ask.fail(ActorDied(f"the {self.actor.role} actor crashed with {type(error).__name__}", code=CAUSED_CRASH))
             self.crash(error)
 
     def _empty_mailbox(self) -> None:

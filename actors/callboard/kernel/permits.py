@@ -37,7 +37,7 @@ class Permits:
                 return
         self.free += 1
 
-    async def __aenter__(self) -> None:
+    async def acquire(self) -> None:
         if not self.try_acquire():
             turn = self.enqueue()
             try:
@@ -45,6 +45,8 @@ class Permits:
             except asyncio.CancelledError:
                 self.withdraw(turn)
                 raise
+
+    __aenter__ = acquire
 
     async def __aexit__(self, *_: object) -> None:
         self.release()

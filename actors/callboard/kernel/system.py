@@ -12,13 +12,14 @@ from callboard_protocol.errors import ActorDied, Invalid
 
 from .actor import Actor
 from .ask import Ask, Clock
-from .cell import Cell
+from .cell import CAUSED_CRASH, Cell
 from .permits import Permits
 
 R = TypeVar("R")
 log = logging.getLogger("callboard")
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = 90.0
+MAX_ASKS = 3
 MAX_RESTARTS = 10
 RESTART_WINDOW = 60.0
 FIRST_BACKOFF = 0.01
@@ -37,7 +38,8 @@ class System:
         self.pools: dict[str, Permits] = {}
         self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()
+        self.context = contextvars.copy_context()
+        """The context variables of whoever opened the system, for work that belongs to no caller."""
         self._clocks: dict[float, Clock] = {}
         self._crashes: dict[Cell, deque[float]] = {}
         self._restarts: set[asyncio.Task[None]] = set()
@@ -49,7 +51,11 @@ class System:
             raise Invalid(f"two actors have the role {address!r}")
         actor.system = self
         cell = self.cells[address] = Cell(actor, self._crashed)
-        await actor.start()
+        try:
+            await actor.start()
+        except BaseException:
+            await self.cells.pop(address).halt("failed to start")
+            raise
         cell.open()
 
     async def stop(self) -> None:
@@ -75,6 +81,16 @@ class System:
             self._clocks[timeout].watch(ask)
         return ask
 
+    async def insist(self, role: str, message: Message[R], timeout: float = DEFAULT_TIMEOUT) -> R:
+        """Ask something that is safe to repeat. If another message crashes the actor, ask its successor."""
+        for _ in range(MAX_ASKS - 1):
+            try:
+                return await self.ask(role, message, timeout)
+            except ActorDied as error:
+                if error.code == CAUSED_CRASH:
+                    raise
+        return await self.ask(role, message, timeout)
+
     def tell(self, role: str, message: Message[Any]) -> None:
         """Send a message whose reply, or loss, does not matter."""
         self.ask(role, message)
@@ -95,7 +111,7 @@ class System:
 
     def _crashed(self, cell: Cell, error: BaseException) -> None:
         # A fresh context, so that the new actor inherits nothing from the run that happened to crash it.
-        restart = self._loop.create_task(self._restart(cell, error), context=self._context.copy())
+        restart = self._loop.create_task(self._restart(cell, error), context=self.context.copy())
         self._restarts.add(restart)
         restart.add_done_callback(self._restarts.discard)
 

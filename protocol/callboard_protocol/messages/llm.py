@@ -17,6 +17,8 @@ class Complete(Message[Reply]):
     step: str
     seq: int
     """The `llm_request` event that this call belongs to."""
+    turn: int = 0
+    """How many replies the run has had before this one, summaries apart."""
     instructions: str = ""
     messages: tuple[ChatMessage, ...]
     tools: tuple[ToolSpec, ...] = ()

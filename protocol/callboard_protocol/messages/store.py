@@ -8,6 +8,7 @@ from typing import Literal
 
 from ..base import Frozen, Message
 from ..commands import Command
+from ..events import RunStart
 from ..transitions import RunStatus
 
 OnBusy = Literal["queue", "cancel", "reject"]
@@ -25,6 +26,20 @@ class RunRow(Frozen):
     status: RunStatus
     created_at: float
     updated_at: float
+
+    @classmethod
+    def of(cls, start: RunStart, root_id: str, now: float, status: RunStatus = RunStatus.QUEUED) -> "RunRow":
+        return cls(
+            id=start.run_id,
+            agent=start.agent,
+            session_id=start.session_id,
+            user_id=start.user_id,
+            parent_id=start.parent_id,
+            root_id=root_id,
+            status=status,
+            created_at=now,
+            updated_at=now,
+        )
 
 
 class Blob(Frozen):
@@ -144,6 +159,7 @@ class Disown(Message[None]):
 
     run_ids: tuple[str, ...]
     crashed: bool = False
+    delay: float = 0
 
 
 class Owned(Message[tuple[str, ...]]):
@@ -201,6 +217,8 @@ class ReadEvents(Message[Page]):
 
     run_id: str
     after: int = 0
+    entries: int = 200
+    """How many appends to read at most."""
 
 
 class Snapshot(Frozen):
@@ -225,6 +243,29 @@ class ReadSession(Message[Snapshot]):
     session_id: str
     since: str | None = None
     before: str | None = None
+
+
+class Committed(Frozen):
+    position: int
+    run_id: str
+    session_id: str
+    events: str
+
+
+class Tail(Frozen):
+    entries: tuple[Committed, ...]
+    position: int
+    """Where to read from next."""
+
+
+class ReadTail(Message[Tail]):
+    """The entries of all runs in commit order. With no `after`, just the present position."""
+
+    tag = "store.read_tail"
+
+    after: int | None = None
+    ours: bool = True
+    """Only those that this runtime wrote."""
 
 
 class ReadUnknown(Message[tuple[Unknown, ...]]):

@@ -1,0 +1,299 @@
+"""The one run loop: decide, journal, act, wait.
+
+Nothing that an effect does after `await STORED` can happen before the commit that it follows. The driver lives
+only while something is in flight; then it releases the family, and a paused run is nothing but rows.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from callboard_protocol import decide
+from callboard_protocol import events as ev
+from callboard_protocol.decide import Do, Record, move
+from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreError
+from callboard_protocol.messages.budgets import Settle
+from callboard_protocol.messages.executor import Parked, Progress
+from callboard_protocol.messages.feed import Stalled
+from callboard_protocol.messages.store import Append, Mail, ReadMail, ReadUnknown
+from callboard_protocol.messages.tools import CloseRun, OpenRun
+from callboard_protocol.state import CallState, RunState, StepState
+from callboard_protocol.views import outcome
+
+from . import calls, models, planning
+from .effects import in_task
+from .live import Live
+
+log = logging.getLogger("callboard")
+
+MAX_STORE_BACKOFF = 2.0
+_NO_CALL = ("review", "judge")
+"""Effects that may still start while the runtime closes."""
+
+
+async def _sleep(live: Live, action: Do) -> None:
+    await in_task(asyncio.sleep(action.at - live.ledger.now))
+
+
+_EFFECTS: dict[str, Callable[[Live, Any], Coroutine[Any, Any, None]]] = {
+    "plan": planning.plan,
+    "review": planning.review,
+    "judge": planning.judge,
+    "model": models.ask_model,
+    "call": calls.make_call,
+    "sleep": _sleep,
+}
+
+
+class Driver:
+    __slots__ = (
+        "_abandoned",
+        "_alarm",
+        "_clerk",
+        "_has_session",
+        "_held_back",
+        "_opened",
+        "_timer",
+        "_unread",
+        "_waiting_turn",
+        "live",
+    )
+
+    def __init__(self, live: Live, clerk: bool, new_session: bool) -> None:
+        self.live = live
+        self._clerk = clerk
+        self._has_session = new_session
+        self._waiting_turn = False
+        self._opened = False
+        self._unread = False
+        self._abandoned = False
+        self._held_back = False
+        """Whether there is work that this driver may not start, so that another must come."""
+        self._alarm = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def nudge(self) -> None:
+        self._unread = True
+        self.live.effects.wake()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self.live.effects.wake()
+
+    def report(self, message: Progress) -> None:
+        call = self.live.family.calls.get(message.call_id)
+        if call is not None and call.status == "started":
+            run = self.live.family.runs[call.run_id]
+            self.live.ledger.tick()
+            self.live.record(run, run.steps[call.step_id], ev.ToolProgress(call_id=call.id, progress=message.progress))
+            self.live.effects.wake()
+
+    async def drive(self, mail: tuple[Mail, ...]) -> Parked:
+        live = self.live
+        try:
+            if live.lease.epoch > 1:
+                live.record_all(decide.recover(live.family, live.lease.crashed))
+            self._obey(mail)
+            await self._begin()
+            await self._loop()
+            claimable = await self._release()
+        finally:
+            live.effects.cancel_all()
+            if self._timer is not None:
+                self._timer.cancel()
+            if self._opened:
+                with contextlib.suppress(CallboardError):
+                    await live.host.system.ask("tools", CloseRun(run=live.info(live.family.root)))
+        root = live.family.root
+        return Parked(outcome=outcome(live.family, root) if root.end else None, claimable=claimable)
+
+    async def _loop(self) -> None:
+        live, effects = self.live, self.live.effects
+        live.stir_all()
+        while True:
+            live.ledger.tick()
+            effects.resume(self._finished)
+            if self._unread:
+                await self._read_mail()
+            if self._abandoned:
+                effects.cancel_all()
+                live.record_all(decide.recover(live.family, crashed=False))
+            self._advance()
+            if live.family.halt is not None or live.host.draining:
+                effects.cancel_all(spare_begun=True)
+            if not effects.running:
+                return
+            if live.ledger.unstored or effects.after_commit:
+                waiting, effects.after_commit = effects.after_commit, []
+                if live.ledger.unstored:
+                    await self._store(live.ledger.take(live.lease))
+                effects.ready += waiting
+            elif not effects.ready and not self._unread:
+                await effects.wait()
+
+    async def _begin(self) -> None:
+        """Get whatever can run to `running`, unless it is not our place or not its turn."""
+        live, root = self.live, self.live.family.root
+        if self._clerk or live.host.draining or root.end or root.stopping or live.family.halt:
+            return
+        if not self._has_session:
+            session = await live.host.sessions.before(root.start.session_id, root.id)
+            self._waiting_turn = session is None
+            if session is None:
+                return
+            live.session, self._has_session = session, True
+            if session.results:
+                unknown = await live.host.ask("store", ReadUnknown(session_id=root.start.session_id))
+                live.inherited = frozenset(call.tool for call in unknown if call.run_id not in live.family.runs)
+        if not self._opened:
+            self._opened = True
+            try:
+                await live.host.ask("tools", OpenRun(run=live.info(root)))
+            except CallboardError as error:
+                live.record(root, None, ev.Stop(reason=error.failure))
+                return
+        live.ledger.tick()
+        for status, following in (("paused", "queued"), ("queued", "running")):
+            runs = live.family.runs.values()
+            live.record_all([move(run, None, "run", following) for run in runs if run.status == status])
+
+    async def _read_mail(self) -> None:
+        live = self.live
+        self._unread = False
+        with contextlib.suppress(StoreError):  # it is still there at the next nudge
+            mail = await live.host.ask("store", ReadMail(run_id=live.lease.run_id))
+            live.ledger.tick()
+            live.effects.resume(self._finished)
+            self._obey(mail)
+            await self._begin()
+
+    def _obey(self, mail: tuple[Mail, ...]) -> None:
+        live = self.live
+        for letter in mail:
+            if letter.id not in live.ledger.handled:
+                live.ledger.handled.append(letter.id)
+                # A command that lost a race is dropped. Its sender learns that from the journal.
+                with contextlib.suppress(CallboardError):
+                    run = live.family.runs[letter.run_id]
+                    live.record_all(decide.obey(live.family, run, letter.command, live.ledger.now))
+
+    def _advance(self) -> None:
+        live = self.live
+        family, now = live.family, live.ledger.now
+        if now >= self._alarm:
+            self._alarm = math.inf
+            live.stir_all()
+        while live.stirred:
+            stirred, live.stirred = live.stirred, {}
+            for subject, run in stirred.items():
+                if type(subject) is StepState:
+                    actions = decide.next_for_step(family, run, subject, now)
+                else:
+                    actions = decide.next_for_run(family, run, now)
+                for action in actions:
+                    if isinstance(action, Record):
+                        live.record(action.run, action.step, action.fact)
+                    else:
+                        self._perform(action)
+
+    def _perform(self, action: Do) -> None:
+        live = self.live
+        subject = action.call or action.step or action.run
+        if action.what == "alarm":
+            self._set_alarm(action.at)
+        elif subject in live.effects.running or action.run.stopping or live.family.halt:
+            return
+        elif self._clerk or action.run.status != "running" or (live.host.draining and action.what not in _NO_CALL):
+            self._held_back = True
+        elif live.effects.start(subject, self._guarded(action)):
+            live.stirred[action.step or action.run] = action.run
+
+    async def _guarded(self, action: Do) -> None:
+        live, run, step, call = self.live, action.run, action.step, action.call
+        try:
+            await _EFFECTS[action.what](live, action)
+        except Closed:
+            live.host.draining = True
+        except CallboardError as error:
+            if call is not None:
+                failed = ev.ToolResult(call_id=call.id, status="error", code=error.code, output=f"Not run: {error}")
+                if call.status == "proposed":
+                    live.record(run, step, failed)
+            elif step is not None:
+                live.record(run, step, ev.StepFailed(error=error.failure))
+            elif action.what == "plan":
+                live.record(run, None, ev.Setback(reason=error.failure, final=True))
+            else:
+                live.record(run, None, ev.Stop(reason=error.failure))
+
+    def _finished(self, subject: CallState | StepState | RunState) -> None:
+        runs = self.live.family.runs
+        if isinstance(subject, CallState):
+            self.live.stirred[runs[subject.run_id].steps[subject.step_id]] = runs[subject.run_id]
+        else:
+            self.live.stirred[subject] = subject if isinstance(subject, RunState) else runs[subject.run_id]
+
+    def _set_alarm(self, at: float) -> None:
+        if at < self._alarm:
+            self._alarm = at
+            self._wind()
+
+    def _wind(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        # The loop's clock and the wall clock drift apart, so look again at least every minute.
+        delay = min(max(self._alarm - self.live.ledger.now, 0.001), 60)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
+
+    def _ring(self) -> None:
+        self.live.ledger.tick()
+        self.live.effects.wake()
+        if self._alarm < math.inf:
+            self._wind()
+
+    async def _release(self) -> bool:
+        live, root = self.live, self.live.family.root
+        due = None
+        while root.end is None:
+            self._held_back, self._alarm = False, math.inf
+            live.stir_all()
+            self._advance()
+            runnable = self._held_back or bool(live.effects.running) or root.status == "queued"
+            if root.end is not None:
+                break
+            if live.family.halt is None and runnable and not self._waiting_turn:
+                due = live.ledger.now
+                if root.status == "paused":
+                    live.record(root, None, move(root, None, "run", "queued").fact)
+                break
+            pauses = [] if self._waiting_turn and live.family.halt is None else decide.park(live.family)
+            if not pauses:
+                due = self._alarm if self._alarm < math.inf else None
+                break
+            live.record_all(pauses)
+        if root.start.budget is not None:
+            live.host.system.tell("store", Settle(root_id=root.id))
+        return await self._store(live.ledger.take(live.lease, release=True, due=due))
+
+    async def _store(self, append: Append) -> bool:
+        """Keep trying for as long as we own the run: what is in this append may be a tool's only result."""
+        system, delay = self.live.host.system, 0.05
+        while True:
+            try:
+                claimable = await system.ask("store", append)
+            except StaleOwner:
+                raise
+            except CallboardError as error:
+                log.warning("Run %s cannot store its progress, and will try again: %s", append.run_id, error)
+                if isinstance(error, StoreError):
+                    system.broadcast(Stalled(run_id=append.run_id, failure=error.failure))
+                if self._abandoned:
+                    raise
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, MAX_STORE_BACKOFF)
+            else:
+                system.tell("feed", append)
+                return claimable

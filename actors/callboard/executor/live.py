@@ -1,0 +1,121 @@
+"""A family while this runtime holds it: what effects read, and the one way in which they change it."""
+
+from typing import TYPE_CHECKING, Any
+
+from callboard_protocol import events as ev
+from callboard_protocol.decide import Record
+from callboard_protocol.messages.store import Lease
+from callboard_protocol.messages.tools import ListTools, RunInfo
+from callboard_protocol.session import Session
+from callboard_protocol.state import Family, RunState, StepState
+
+from ..spec import hooks
+from ..spec.agent import Agent
+from .definitions import Toolset
+from .effects import Effects, in_task
+from .host import Host
+from .ledger import Ledger
+
+if TYPE_CHECKING:
+    from .context import Window
+
+NO_SESSION = Session()
+_STIRS_EVERYTHING = (ev.Stop, ev.Resumed, ev.Retried)
+
+
+class Live:
+    __slots__ = (
+        "_infos",
+        "_toolsets",
+        "effects",
+        "family",
+        "host",
+        "inherited",
+        "lease",
+        "ledger",
+        "reserved",
+        "session",
+        "stirred",
+        "windows",
+    )
+
+    def __init__(self, host: Host, lease: Lease, family: Family) -> None:
+        self.host = host
+        self.lease = lease
+        self.family = family
+        self.ledger = Ledger(family)
+        self.effects = Effects()
+        self.session = NO_SESSION
+        self.inherited: frozenset[str] = frozenset()
+        """Tools with an unknown outcome from earlier runs of the session, when last we looked."""
+        self.stirred: dict[RunState | StepState, RunState] = {}
+        """Runs and steps whose next action may have changed."""
+        self.windows: dict[StepState, Window] = {}
+        self.reserved: dict[StepState, tuple[RunState, dict[str, float]]] = {}
+        """By limit, the most that each model call under way can use."""
+        self._infos: dict[str, RunInfo] = {}
+        self._toolsets: dict[str, Toolset] = {}
+
+    def record(self, run: RunState, step: StepState | None, fact: ev.Fact) -> None:
+        """Append and fold a fact, and stop any work that it makes pointless."""
+        self.ledger.record(run, step, fact)
+        self.stirred[step or run] = run
+        if type(fact) is ev.ToolResult:
+            self.effects.cancel(self.family.calls[fact.call_id])
+        elif type(fact) is ev.Transition:
+            if step is None:
+                self.stir(run)
+            elif fact.scope == "step":
+                self.stirred[run] = run
+                self.effects.cancel(step)
+                self.windows.pop(step, None)
+        elif type(fact) is ev.RunEnd:
+            self.effects.cancel(run)
+            if run.start.parent_id is not None and run.start.parent_step is not None:
+                parent = self.family.runs[run.start.parent_id]
+                self.stirred[parent.steps[run.start.parent_step]] = parent
+        elif type(fact) in _STIRS_EVERYTHING:
+            self.stir_all()
+
+    def record_all(self, records: list[Record]) -> None:
+        for record in records:
+            self.record(record.run, record.step, record.fact)
+
+    def stir(self, run: RunState) -> None:
+        self.stirred[run] = run
+        for step in run.active.values():
+            self.stirred[step] = run
+
+    def stir_all(self) -> None:
+        for run in self.family.runs.values():
+            if run.end is None:
+                self.stir(run)
+
+    def history_for(self, run: RunState) -> Session:
+        """A child shares its session's pins and unknown outcomes, but not its messages."""
+        return self.session if run is self.family.root else NO_SESSION
+
+    def info(self, run: RunState) -> RunInfo:
+        if run.id not in self._infos:
+            start = run.start
+            self._infos[run.id] = RunInfo(
+                run_id=run.id,
+                root_id=self.lease.run_id,
+                epoch=self.lease.epoch,
+                session_id=start.session_id,
+                user_id=start.user_id,
+                agent=start.agent,
+                context=start.context,
+            )
+        return self._infos[run.id]
+
+    async def toolset(self, name: str) -> Toolset:
+        if name not in self._toolsets:
+            agent = self.host.agent(name)
+            specs = await self.host.ask("tools", ListTools(agent=name))
+            self._toolsets[name] = self.host.definitions.toolset(agent, specs)
+        return self._toolsets[name]
+
+    def screen(self, agent: Agent[Any], point: str, value: Any, run: RunState, tool: str | None = None) -> Any:
+        """An awaitable of `value` after the agent's hooks at `point`, which must exist."""
+        return in_task(hooks.screen(point, agent.hooks[point], value, hooks.RunContext.of(self.info(run), tool)))

@@ -1,0 +1,226 @@
+"""One model call: build the request, make it fit, journal it, ask, journal the reply."""
+
+from typing import Any
+
+from callboard_protocol import events as ev
+from callboard_protocol import wording
+from callboard_protocol.chat import ChatMessage, Reply, ToolCall
+from callboard_protocol.codec import as_text, digest
+from callboard_protocol.decide import Do
+from callboard_protocol.errors import Blocked, CallboardError, Closed, Invalid
+from callboard_protocol.messages.llm import Complete
+from callboard_protocol.state import RunState, StepState
+from callboard_protocol.tokens import MESSAGE_OVERHEAD, text_tokens
+
+from ..spec.agent import Agent
+from . import context, spending
+from .briefing import brief
+from .definitions import Offer, Toolset
+from .effects import STORED
+from .live import Live
+from .planning import typed_as
+
+BACKSTOP = 4 * 3600.0
+"""For a model actor that never answers. The built-in one keeps much shorter clocks of its own."""
+MAX_CALL_ID = 128
+DOUBT = 1.5
+"""A request this far over a budget that the user did not set is sent anyway, since our count errs high."""
+
+
+async def ask_model(live: Live, action: Do) -> None:
+    run, step = action.run, action.step
+    assert step is not None
+    toolset = await live.toolset(step.agent)
+    agent, session = toolset.agent, live.history_for(run)
+    if not agent.models:
+        raise Invalid(f"agent {agent.name!r} has no model; give it model=...", code="no_model")
+    if callable(agent.instructions):
+        await brief(live, run, agent)
+    offer = toolset.offer(bool(step.version), run.cut or session.cut, typed_as(live, run, step))
+    if step.context is not None and step.context.summarised < step.context.dropped:
+        await _summarise(live, run, step, toolset, offer)
+        return
+    instructions = wording.instructions(
+        offer.definition, run.briefings.get(agent.name), live.session.pins, live.family.pins
+    )
+    definition = offer.hash
+    if instructions is not offer.definition.instructions:
+        definition = f"{definition}:{digest(instructions)[:8]}"
+    if step not in live.windows:
+        live.windows[step] = context.Window()
+    view = live.windows[step]
+    view.update(session, step, definition)
+    if step.request is None and "before_model" in agent.hooks and await _screen_request(live, run, step, agent):
+        view.update(session, step, definition)
+    fixed = offer.tokens + (text_tokens(instructions) + MESSAGE_OVERHEAD if instructions else 0)
+    if step.request is None and _made_room(live, run, step, toolset, fixed):
+        return
+    asked = ev.ModelRequest(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens)
+    fields = {
+        "instructions": instructions,
+        "messages": view.messages,
+        "tools": offer.definition.tools,
+        "output_schema": offer.definition.output_schema,
+        "stream": run.start.stream,
+        "live": bool(step.version) and "after_model" not in agent.hooks,
+    }
+    await _call(live, run, step, agent, offer, asked, fields)
+
+
+def _budget(live: Live, run: RunState, step: StepState, toolset: Toolset) -> int | None:
+    learnt = (step.context and step.context.limit) or live.history_for(run).limit
+    stated = toolset.agent.max_context_tokens or toolset.window_budget
+    return min(learnt, stated) if learnt and stated else learnt or stated
+
+
+def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, fixed: int) -> bool:
+    """Record an edit if the request is over its budget."""
+    budget = _budget(live, run, step, toolset)
+    if budget is None and not step.overflow:
+        return False
+    session, view = live.history_for(run), live.windows[step]
+    size = context.corrected(session, step, fixed + view.tokens)
+    if step.overflow:
+        budget = int(min(size, budget or size) * context.AFTER_OVERFLOW)
+    if budget is None or size <= budget:
+        return False
+    edit = context.compact(view, session, step, fixed, budget, toolset.agent.compaction)
+    if edit is not None:
+        live.record(run, step, edit.model_copy(update={"limit": budget}) if step.overflow else edit)
+        return True
+    if step.overflow:
+        message = f"the model refused a request of about {size} tokens as too long, and none of it can be dropped"
+        raise Invalid(f"{message} ({fixed} are instructions, pins and tool schemas)", code="context_overflow")
+    stated = toolset.agent.max_context_tokens
+    if size > (stated or DOUBT * (toolset.window_budget or size)):
+        raise context.too_large(size, fixed, stated or budget)
+    return False
+
+
+async def _summarise(live: Live, run: RunState, step: StepState, toolset: Toolset, offer: Offer) -> None:
+    session = live.history_for(run)
+    budget = int((_budget(live, run, step, toolset) or 8_000) / max(context.scale_of(session, step), 1))
+    size = context.summary_tokens(budget)
+    instructions, text = context.to_summarise(session, step, budget)
+    tokens = text_tokens(instructions) + text_tokens(text) + 2 * MESSAGE_OVERHEAD
+    asked = ev.ModelRequest(definition=offer.hash, messages=1, tokens=tokens, summary=budget)
+    fields = {
+        "instructions": instructions,
+        "messages": [ChatMessage(role="user", content=text)],
+        "max_output_tokens": max(2 * size, budget // 8),  # reasoning counts against it too
+    }
+    await _call(live, run, step, toolset.agent, offer, asked, fields, longest=size)
+
+
+async def _call(
+    live: Live,
+    run: RunState,
+    step: StepState,
+    agent: Agent[Any],
+    offer: Offer,
+    asked: ev.ModelRequest,
+    fields: dict[str, Any],
+    longest: int | None = None,
+) -> None:
+    reservation = None
+    if spending.is_limited(live, run):
+        size = context.corrected(live.history_for(run), step, asked.tokens)
+        reservation = await spending.reserve(live, run, step, agent, size)
+        if reservation is None:
+            return
+        fields["max_output_tokens"] = min(fields.get("max_output_tokens", 2**31), reservation.output_tokens)
+    try:
+        if step.request is None or step.request != asked:  # after a crash, the stored request still stands
+            live.record(run, step, asked)
+        if offer.blob is not None:
+            live.ledger.blobs.append(offer.blob)
+        await STORED
+        offer.blob = None
+        request = Complete(
+            agent=agent.name,
+            run_id=run.id,
+            session_id=run.start.session_id,
+            step=step.id,
+            seq=step.request_seq,
+            turn=run.replies,
+            **fields,
+        )
+        try:
+            reply = await live.host.ask("llm", request, BACKSTOP)
+        except CallboardError as error:
+            if reservation is not None:
+                reservation.unused()
+            if isinstance(error, Closed):
+                raise
+            live.record(run, step, ev.ModelFailed(error=error.failure))
+            return
+        if reservation is not None:
+            reservation.used(reply.usage)
+        if longest is not None:
+            reply = Reply(
+                text=context.clip(reply.text, longest),
+                model=reply.model,
+                usage=reply.usage,
+                finish=reply.finish,
+            )
+        await _receive(live, run, step, agent, reply)
+    finally:
+        if reservation is not None:
+            reservation.close()
+
+
+async def _receive(live: Live, run: RunState, step: StepState, agent: Agent[Any], reply: Reply) -> None:
+    if "after_model" in agent.hooks:
+        try:
+            text = as_text(await live.screen(agent, "after_model", reply.text, run))
+        except Blocked:  # it was paid for, so its usage is kept
+            live.record(
+                run,
+                step,
+                ev.ModelResponse(reply=Reply(finish="refusal", model=reply.model, usage=reply.usage)),
+            )
+            raise
+        if text != reply.text:  # reasoning and provider state may hold the old text too
+            reply = reply.model_copy(update={"text": text, "reasoning": None, "opaque": None})
+    if reply.calls:
+        allowed = reply.finish != "refusal" and step.version
+        calls = _with_unique_ids(live, run, reply.calls) if allowed else ()
+        if calls is not reply.calls:
+            reply = reply.model_copy(update={"calls": calls})
+    live.record(run, step, ev.ModelResponse(reply=reply))
+
+
+def _with_unique_ids(live: Live, run: RunState, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """Providers omit and repeat ids. Ours are unique across the family and the session's history."""
+    known, earlier = live.family.calls, live.session.results
+    seen: set[str] = set()
+    renamed = {}
+    for index, call in enumerate(calls):
+        call_id, number = call.id, len(known) + len(earlier) + index
+        while (
+            call_id in known
+            or call_id in earlier
+            or call_id in seen
+            or "#" in call_id
+            or not (0 < len(call_id) <= MAX_CALL_ID and call_id.isprintable())
+        ):
+            number += 1
+            call_id = f"call_{number}_"
+        seen.add(call_id)
+        if call_id is not call.id:
+            renamed[index] = call.model_copy(update={"id": call_id})
+    return tuple(renamed.get(index, call) for index, call in enumerate(calls)) if renamed else calls
+
+
+async def _screen_request(live: Live, run: RunState, step: StepState, agent: Agent[Any]) -> bool:
+    view = live.windows[step]
+    shown = [{"role": message.role, "content": message.content} for message in view.messages]
+    screened = await live.screen(agent, "before_model", shown, run)
+    try:
+        pairs = zip(view.positions, shown, screened, strict=True)
+        edits = {at: as_text(new["content"]) for at, old, new in pairs if new["content"] != old["content"]}
+    except (ValueError, TypeError, KeyError):
+        raise Blocked("the before_model hook must return the same messages, changing only their content") from None
+    if edits:
+        live.record(run, step, ev.ContextEdit(edits=edits))
+    return bool(edits)

@@ -1,0 +1,84 @@
+"""Many askers' work in one transaction."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from callboard_protocol.errors import CallboardError, StoreError
+
+from .database import Job
+
+MAX_BATCH = 1024
+
+Together = Callable[[Sequence[Any], str, float], Job[list[Any]]]
+"""Does one kind of work for many items, given the owner and the time, with a reply or an error for each."""
+Request = tuple[Together, Any, "asyncio.Future[Any]"]
+
+
+def one_by_one(jobs: Sequence[Callable[[], Job[Any]]], owner: str, now: float) -> Job[list[Any]]:
+    """For work that has no set-based form. A job may raise a `CallboardError` only before it writes."""
+    replies: list[Any] = []
+    for job in jobs:
+        try:
+            replies.append((yield from job()))
+        except CallboardError as error:
+            replies.append(error)
+    return replies
+
+
+class Batcher:
+    """Whatever arrives while one transaction runs goes into the next, so a lone request never waits."""
+
+    def __init__(self, transact: Callable[[Callable[[], Job[Any]]], Awaitable[Any]], owner: str) -> None:
+        self._transact = transact
+        self._owner = owner
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[Request] = deque()
+        self._arrived = asyncio.Event()
+
+    def submit(self, kind: Together, item: Any) -> "asyncio.Future[Any]":
+        future = self._loop.create_future()
+        self._queue.append((kind, item, future))
+        self._arrived.set()
+        return future
+
+    def run(self, job: Callable[[], Job[Any]]) -> "asyncio.Future[Any]":
+        return self.submit(one_by_one, job)
+
+    async def serve(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            while self._queue:
+                await self._commit([self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))])
+
+    async def _commit(self, batch: list[Request]) -> None:
+        groups: dict[Together, list[Request]] = {}
+        for request in batch:
+            if not request[2].done():
+                groups.setdefault(request[0], []).append(request)
+        requests = [request for group in groups.values() for request in group]
+
+        def job() -> Job[list[Any]]:
+            replies = []
+            for kind, group in groups.items():
+                replies += yield from kind([request[1] for request in group], self._owner, time.time())
+            return replies
+
+        try:
+            replies = await self._transact(job)
+        except StoreError as error:
+            if len(requests) > 1:  # halve it until the one at fault stands alone
+                await self._commit(requests[: len(requests) // 2])
+                await self._commit(requests[len(requests) // 2 :])
+                return
+            replies = [error] * len(requests)
+        for (_, _, future), reply in zip(requests, replies, strict=True):
+            if future.done():
+                continue
+            if isinstance(reply, CallboardError):
+                future.set_exception(reply)
+            else:
+                future.set_result(reply)

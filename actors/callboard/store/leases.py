@@ -1,0 +1,67 @@
+"""Who owns which family. A claim raises the epoch, so whoever held it before can append no more."""
+
+from collections.abc import Sequence
+
+from callboard_protocol.errors import StoreError
+from callboard_protocol.events import EVENT_VERSION
+from callboard_protocol.messages.store import Claim, Disown, Lease
+
+from .database import Job, Sql, over
+
+
+def _due(message: Claim, now: float) -> Sql:
+    agents = ",".join("?" * len(message.agents)) or "NULL"
+    return Sql(
+        f"SELECT position FROM runs WHERE due <= ? AND agent IN ({agents})"
+        f" AND event_version <= {EVENT_VERSION} ORDER BY due LIMIT ?",
+        (now, *message.agents, message.limit),
+    )
+
+
+def any_due(message: Claim, now: float) -> Job[bool]:
+    """Lets an idle runtime look for work without taking the write lock."""
+    return bool((yield _due(message.model_copy(update={"limit": 1}), now)))
+
+
+def claim(message: Claim, owner: str, now: float) -> Job[tuple[Lease, ...]]:
+    if message.run_id is None:
+        wanted = _due(message, now)
+    else:
+        wanted = Sql("SELECT position FROM runs WHERE id = ?", (message.run_id,))
+        if (yield Sql(f"{wanted.text} AND event_version > {EVENT_VERSION}", wanted.parameters)):
+            raise StoreError(f"run {message.run_id} was written by a newer Callboard; upgrade this one")
+    rows = yield Sql(
+        f"UPDATE runs SET owner = ?, epoch = epoch + 1, due = NULL WHERE position IN ({wanted.text})"
+        " AND owner IS NULL RETURNING position, id, agent, epoch, crashed",
+        (owner, *wanted.parameters),
+    )
+    return tuple(Lease(run_id=row[1], agent=row[2], epoch=row[3], crashed=row[4]) for row in sorted(map(tuple, rows)))
+
+
+def disown(message: Disown, owner: str, now: float) -> Job[None]:
+    yield over(
+        "id text",
+        [(run_id,) for run_id in message.run_ids],
+        "UPDATE runs SET owner = NULL, due = ?, crashed = crashed | ? WHERE id IN (SELECT id FROM batch) AND owner = ?",
+        now + message.delay,
+        int(message.crashed),
+        owner,
+    )
+
+
+def owned(owner: str) -> Job[tuple[str, ...]]:
+    return tuple(run_id for (run_id,) in (yield Sql("SELECT id FROM runs WHERE owner = ?", (owner,))))
+
+
+def other_owners(owner: str) -> Job[list[str]]:
+    rows = yield Sql("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL AND owner <> ?", (owner,))
+    return [name for (name,) in rows]
+
+
+def orphan(dead: Sequence[str]) -> Job[None]:
+    """Interrupted runs are due from when they were created, which puts them ahead of the queue."""
+    yield over(
+        "owner text",
+        [(owner,) for owner in dead],
+        "UPDATE runs SET owner = NULL, due = created_at, crashed = 1 WHERE owner IN (SELECT owner FROM batch)",
+    )

@@ -1,0 +1,53 @@
+"""Running one call. Nothing that a tool does gets past here, except the cancellation that we asked for."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from callboard_protocol.messages.tools import ToolOutcome
+
+from ..spec import usercode
+from ..spec.tool import Tool
+from ..spec.tool_context import ToolContext
+from . import outcomes
+
+
+async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | None) -> ToolOutcome:
+    if tool.signature is None:
+        bound = partial(tool.handler, arguments, *([context] if tool.takes_context else []))
+    elif tool.signature.context_parameter is None:
+        bound = partial(tool.handler, **arguments)
+    else:
+        bound = partial(tool.handler, **arguments | {tool.signature.context_parameter: context})
+    try:
+        value = await (bound() if tool.is_async else _run_blocking(bound))
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+            raise
+        outcome = outcomes.from_error(tool.name, error)
+    else:
+        outcome = outcomes.from_value(value)
+        if tool.check is not None and outcome.status == "ok":
+            outcome = outcome.model_copy(update={"check": await usercode.judge(tool.check, value)})
+    pins = context.pins if context is not None else {}
+    if tool.pin and outcome.status == "ok" and isinstance(outcome.output, dict):
+        pins |= {field: outcome.output[field] for field in tool.pin if field in outcome.output}
+    return outcome.model_copy(update={"pins": dict(pins)}) if pins else outcome
+
+
+async def _run_blocking(function: Callable[[], Any]) -> Any:
+    thread = asyncio.ensure_future(usercode.in_thread(function))
+    try:
+        value, error = await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        # A thread cannot be stopped. Waiting on keeps its permit taken and brings in its late result. A second
+        # cancellation, when the runtime closes, gives up.
+        value, error = await thread
+    if error is not None:
+        raise error
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,92 @@
+"""Folding one call's life: proposed, perhaps held, started, settled."""
+
+from typing import Any
+
+from .. import events as ev
+from .. import wording
+from ..chat import ChatMessage
+from ..codec import as_text, digest, dumps
+from ..errors import Failure
+from ..state import SETTLED, Family, RunState, StepState
+from .loop import rewrite
+
+RETRY_BACKOFF = 0.1
+RECOVERED = "recovered"
+
+
+def held(family: Family, run: RunState, step: StepState, fact: ev.ToolHeld, timestamp: float) -> None:
+    call = family.calls[fact.call_id]
+    call.status, call.hold, call.approved = "held", fact, None
+    call.arguments, call.screened = fact.arguments, True
+
+
+def decided(family: Family, run: RunState, step: StepState, fact: ev.Decided, timestamp: float) -> None:
+    call = family.calls[fact.call_id]
+    call.status, call.approved = "proposed", fact.approved
+
+
+def started(family: Family, run: RunState, step: StepState, fact: ev.ToolStarted, timestamp: float) -> None:
+    call = family.calls[fact.call_id]
+    call.status, call.idempotent, call.child = "started", fact.idempotent, fact.child
+    call.arguments, call.screened = fact.arguments, True
+    call.starts += 1
+
+
+def progress(family: Family, run: RunState, step: StepState, fact: ev.ToolProgress, timestamp: float) -> None:
+    """Only readers care."""
+
+
+def retry(family: Family, run: RunState, step: StepState, fact: ev.ToolRetry, timestamp: float) -> None:
+    call = family.calls[fact.call_id]
+    call.status = "proposed"
+    if fact.code != RECOVERED:  # a crash is not the tool's fault, so it does not use up its one retry
+        call.retried, call.not_before = True, timestamp + RETRY_BACKOFF
+
+
+def deferred(family: Family, run: RunState, step: StepState, fact: ev.ToolDeferred, timestamp: float) -> None:
+    family.calls[fact.call_id].status = "deferred"
+    family.stalls = 0
+
+
+def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, timestamp: float) -> None:
+    call = family.calls[fact.call_id]
+    if call.status not in SETTLED:
+        step.unsettled -= 1
+    call.status, call.result_seq = fact.status, run.seq
+    if fact.status == "unknown":
+        family.unknown[call.id] = call
+    else:
+        family.unknown.pop(call.id, None)
+        family.stalls = 0
+    if fact.pins:
+        family.pins |= fact.pins
+    if "#" not in call.id:  # proposed by a model, not by a plan
+        call.message = ChatMessage(
+            role="tool",
+            content=wording.result_text(fact),
+            files=fact.files,
+            call_id=call.id,
+            name=call.name,
+            is_error=fact.status != "ok",
+        )
+        run.cut |= fact.shown is not None
+        step.handoff = fact.handoff or step.handoff
+    elif call in step.calls:
+        step.output, step.check = (fact.output, fact.check) if fact.status == "ok" else (None, None)
+        call.fault = None if fact.status == "ok" else Failure(code=fact.code or "error", message=as_text(fact.output))
+
+
+def resolved(family: Family, run: RunState, step: StepState, fact: ev.ToolResolved, timestamp: float) -> None:
+    result(family, run, step, fact, timestamp)
+    call = family.calls[fact.call_id]
+    call.resolution = resolution(fact.output, fact.status == "error")
+    for position, message in enumerate(step.messages):
+        if message.call_id == call.id and call.message is not None:
+            rewrite(step)
+            step.messages[position] = call.message
+    family.amended |= family.root.end is not None
+
+
+def resolution(output: Any, failed: bool) -> str:
+    """Tells a repeated `resolve` from a different one."""
+    return digest(dumps([output, failed]))

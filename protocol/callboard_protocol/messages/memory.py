@@ -1,0 +1,54 @@
+"""Messages to the `memory` role."""
+
+from typing import Literal
+
+from ..base import Frozen, Message
+
+Kind = Literal["preference", "goal", "fact", "artefact"]
+
+
+class Scope(Frozen):
+    """Whose memories: a user's long-term ones, a session's short-term ones, or with both set, either."""
+
+    user_id: str | None = None
+    session_id: str | None = None
+
+
+class Memory(Frozen):
+    id: str
+    text: str
+    kind: Kind
+    long_term: bool
+    updated_at: float
+
+
+class Remember(Message[Memory]):
+    """Store a memory, or replace the one in this scope that has this `id`."""
+
+    tag = "memory.remember"
+
+    scope: Scope
+    text: str
+    kind: Kind = "fact"
+    long_term: bool = True
+    id: str | None = None
+
+
+class Recall(Message[tuple[Memory, ...]]):
+    """The best matches for a query, or with none the latest."""
+
+    tag = "memory.recall"
+
+    scope: Scope
+    query: str = ""
+    kinds: tuple[Kind, ...] = ()
+    limit: int = 5
+
+
+class Forget(Message[int]):
+    """Delete one memory, or with no `id` all in the scope. Replies with how many went."""
+
+    tag = "memory.forget"
+
+    scope: Scope
+    id: str | None = None
