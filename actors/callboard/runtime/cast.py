@@ -9,6 +9,7 @@ from callboard_protocol.errors import Invalid
 from ..executor import Executor
 from ..kernel import Actor
 from ..llm import LLMAdapter
+from ..memory import MemoryActor
 from ..planner import Planner
 from ..spec.agent import Agent
 from ..store import StateStore
@@ -20,11 +21,13 @@ def cast(
     agents: Mapping[str, Agent[Any]],
     store: str | os.PathLike[str],
     deps: Callable[..., Any] | None,
+    embeddings: Any,
     plugins: Sequence[Actor],
 ) -> list[tuple[str, Actor]]:
     """Each actor with its address, in the order in which they start. Each asks only those before it."""
     actors: dict[str, Actor] = {
         "store": StateStore(store),
+        "memory": MemoryActor(embeddings),
         "llm": LLMAdapter({name: agent.models for name, agent in agents.items()}),
         "tools": ToolRegistry(agents, deps),
         "planner": Planner(agents),

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from importlib import import_module
 from typing import Any, Self, Unpack, overload
 
 from typing_extensions import TypeVar
@@ -14,10 +15,12 @@ from callboard_protocol.chat import ChatMessage
 from callboard_protocol.errors import Closed, Invalid, NotFound
 from callboard_protocol.ids import new_id
 from callboard_protocol.messages.budgets import Budget, ReadBudget, SetBudget
+from callboard_protocol.messages.memory import Forget, Scope
 from callboard_protocol.messages.store import Erase, ListRuns, ReadBlob, ReadHead, RunRow
 from callboard_protocol.transitions import RunStatus
 
 from ..kernel import Actor
+from ..memory import Memories
 from ..spec.agent import Agent, gather
 from ..spec.tool import require_positive
 from ..supervisor import Supervisor
@@ -48,6 +51,8 @@ class Runtime:
         actors: Plug-ins.
         worker: If false, it drives no run, and leaves them to other runtimes on the same store.
         grace: Seconds that calls under way get to finish when it closes.
+        embeddings: How memories are turned into vectors, to recall them by meaning as well as by keyword.
+        temporal: A Temporal server's address, to have it hand runs to workers.
     """
 
     def __init__(
@@ -61,6 +66,8 @@ class Runtime:
         actors: Sequence[Actor] | None = None,
         worker: bool = True,
         grace: float = 20,
+        embeddings: Any = None,
+        temporal: Any = None,
     ) -> None:
         require_positive("a runtime", max_runs=max_runs)
         if max_queued < 0 or grace < 0:
@@ -68,8 +75,10 @@ class Runtime:
         if deps is not None and not callable(deps):
             raise Invalid("deps must be a factory; for one shared object, pass deps=lambda: that_object")
         self.agents = gather([agents] if isinstance(agents, Agent) else agents)
-        self._cast = cast(self.agents, store, deps, actors or ())
-        self._supervisor = partial(Supervisor, self.agents, max_runs, max_queued, worker)
+        self._cast = cast(self.agents, store, deps, embeddings, actors or ())
+        # A fleet is built on the runtime, so it is loaded by name and only when asked for.
+        supervisor = Supervisor if temporal is None else import_module("callboard.cluster").supervisor_for(temporal)
+        self._supervisor = partial(supervisor, self.agents, max_runs, max_queued, worker)
         self._grace = grace
         self._engine: Engine | None = None
 
@@ -93,6 +102,10 @@ class Runtime:
         if self._engine is None or not self._engine.accepting:
             raise (self._engine and self._engine.failure) or Closed(CLOSED)
         return self._engine
+
+    @property
+    def memory(self) -> Memories:
+        return Memories(self.engine.ask)
 
     @overload
     async def start(self, agent: Agent[T], input: Any, **options: Unpack[StartOptions]) -> Run[T]: ...
@@ -216,8 +229,9 @@ class Runtime:
         for status in ("queued", "running"):
             rows = await self.runs(status=status, user_id=user_id, session_id=session_id, limit=MAX_PAGE)
             await asyncio.gather(*(Run(self.engine, row.id).cancel() for row in rows), return_exceptions=True)
-        scope = Erase(user_id=optional_id(user_id, "user_id"), session_id=optional_id(session_id, "session_id"))
-        return await self.engine.ask("store", scope, ERASE_TIMEOUT)
+        user, session = optional_id(user_id, "user_id"), optional_id(session_id, "session_id")
+        await self.engine.ask("memory", Forget(scope=Scope(user_id=user, session_id=session)), ERASE_TIMEOUT)
+        return await self.engine.ask("store", Erase(user_id=user, session_id=session), ERASE_TIMEOUT)
 
     async def prune(self, older_than: timedelta | float) -> int:
         """Delete the sessions that ended longer ago than this and have no unknown outcome left."""
