@@ -1,0 +1,1 @@
+"""What reads the journal to report on it: traces, logs and statistics."""
