@@ -1,0 +1,72 @@
+"""The measurements that only Callboard has an answer to: overload, and recovery from a crash."""
+
+import asyncio
+import time
+
+from callboard import Overloaded
+
+from .harness import Figures, MeasurementFailed, Setup, percentiles, report, resident_mb
+from .measures import arrivals
+from .subject import DEFAULT_MAX_RUNS, NAME, runtime_for
+
+
+async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
+    """Offer `rate` runs a second, and measure from when the queue is full.
+
+    Runs that were admitted together end together, so the window is a whole number of `max_runs` completions.
+    """
+    refusals: list[float] = []
+    ends: list[float] = []
+    memory: list[float] = []
+    async with setup.runs() as run, asyncio.TaskGroup() as runs:
+
+        async def arrive() -> None:
+            began = time.perf_counter()
+            try:
+                await run()
+            except Overloaded:
+                refusals.append(time.perf_counter() - began)
+                return
+            if not refusals:
+                return
+            if not ends:
+                del refusals[1:]
+            ends.append(time.perf_counter())
+            if len(ends) % DEFAULT_MAX_RUNS == 1:
+                memory.append(resident_mb())
+                if (elapsed := ends[-1] - ends[0]) >= seconds:
+                    rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
+                    # Working off the full queue would take longer than the measurement.
+                    report(rates | {"first_mb": memory[0], "last_mb": memory[-1]} | percentiles(refusals, "refusal_"))
+
+        async for _ in arrivals(rate):
+            runs.create_task(arrive())
+    raise AssertionError("arrivals never end")
+
+
+async def interrupt(setup: Setup) -> Figures:
+    """Die while every run has done its first turn and waits on the model."""
+    setup.oracle.hold(setup.work.width)
+    async with runtime_for(setup) as runtime:
+        numbers = range(setup.at_once)
+        await asyncio.gather(*(runtime.start(NAME, setup.work.task(number), run_id=str(number)) for number in numbers))
+        await setup.oracle.holding(setup.at_once)
+        report({"runs": setup.at_once})
+
+
+async def recover(setup: Setup) -> Figures:
+    """Open the store that `interrupt` left. A run is moving once it has asked its model again."""
+    setup.oracle.hold()
+    began = time.perf_counter()
+    async with runtime_for(setup) as runtime:
+        await setup.oracle.holding(setup.at_once)
+        moving = time.perf_counter() - began
+        setup.oracle.release()
+
+        async def check(number: int) -> None:
+            result = await (await runtime.get(str(number))).result()
+            if result.output != setup.work.answer(number):
+                raise MeasurementFailed(f"task {number} gave {result.output!r} after recovery")
+
+        await asyncio.gather(*map(check, range(setup.at_once)))
+        return {"runs": setup.at_once, "moving_s": moving, "finished_s": time.perf_counter() - began}
