@@ -24,11 +24,13 @@ from .runtime import BlockingRuntime, Result, Run, Runtime
 from .spec.agent import Agent
 from .spec.compaction import Compaction, KeepFields, KeepLast, ShrinkResults, Summarise
 from .spec.hooks import Hooks, RunContext
+from .spec.mcp import MCP
 from .spec.model import LocalModel, Model
 from .spec.tool import Tool, tool
 from .spec.tool_context import Deferred, ToolContext
 
 __all__ = [
+    "MCP",
     "Actor",
     "Agent",
     "Blocked",

@@ -74,7 +74,10 @@ class Runtime:
             raise Invalid("max_queued and grace of a runtime cannot be below 0")
         if deps is not None and not callable(deps):
             raise Invalid("deps must be a factory; for one shared object, pass deps=lambda: that_object")
-        self.agents = gather([agents] if isinstance(agents, Agent) else agents)
+        given = [agents] if isinstance(agents, Agent) else list(agents)
+        self.agents = gather(given)
+        self.entry_points = frozenset(agent.name for agent in given)
+        """The agents that were passed in, without those that they only call or hand off to."""
         self._cast = cast(self.agents, store, deps, embeddings, actors or ())
         # A fleet is built on the runtime, so it is loaded by name and only when asked for.
         supervisor = Supervisor if temporal is None else import_module("callboard.cluster").supervisor_for(temporal)
