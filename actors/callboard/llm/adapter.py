@@ -104,14 +104,14 @@ class LLMAdapter(Actor):
         route = lane.route or await self._open(lane)
         prepared = await route.prepare(request)
         attempts = 0
-        forgotten = False
+        revised = False
         while True:
             attempts += 1
             outcome = await self._attempt(lane, route, request, prepared, attempts)
             if not isinstance(outcome, Fault):
                 return outcome
-            if outcome.stale and not forgotten and route.forget(request):
-                forgotten, retries = True, retries + 1
+            if outcome.stale and not revised and route.revise(request):
+                revised, retries = True, retries + 1
                 prepared = await route.prepare(request)
             elif outcome.retry and attempts <= retries and (outcome.wait or 0) <= MAX_WAIT:
                 log.info("Retrying: %s", route.error(outcome, attempts))
@@ -120,9 +120,7 @@ class LLMAdapter(Actor):
             else:
                 raise route.error(outcome, attempts)
 
-    async def _attempt(
-        self, lane: Lane, route: Route, request: Complete, prepared: Any, number: int
-    ) -> Reply | Fault:
+    async def _attempt(self, lane: Lane, route: Route, request: Complete, prepared: Any, number: int) -> Reply | Fault:
         gate, size, charged = lane.gate, 0, 0.0
         if self._draining:
             raise _closed()

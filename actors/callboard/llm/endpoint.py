@@ -51,11 +51,7 @@ class Endpoint:
             self.key_advice = f"Pass api_key= to Model, since {variables[0]} is not sent to this address."
         self.headers = self._headers(model, (key or "").strip())
         needs_key = self._url.scheme == "https" and self.origin in _origins(self.provider)
-        if (
-            needs_key
-            and not model.http_client
-            and not {"authorization", provider.key_header} & {*self.headers}
-        ):
+        if needs_key and not model.http_client and not {"authorization", provider.key_header} & {*self.headers}:
             advice = f"set {variables[0]}, or pass api_key= to Model"
             raise ModelError(f"{model.name} needs an API key: {advice}", code="bad_key")
 

@@ -52,7 +52,7 @@ class Fault(Exception):
         self.wait = wait
         """How long the provider asked us to stay away."""
         self.stale = stale
-        """Whether it rejected reasoning state that we sent back."""
+        """Whether the request may pass if written anew, above all without the reasoning state in it."""
 
 
 def outage(text: str) -> Fault:

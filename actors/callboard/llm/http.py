@@ -56,9 +56,7 @@ class Direct:
 
     def post(self, url: httpx.URL, body: bytes) -> Awaitable[httpx.Response]:
         stream = httpx.ByteStream(body)
-        request = httpx.Request(
-            "POST", url, headers=self._headers, stream=stream, extensions=self._extensions
-        )
+        request = httpx.Request("POST", url, headers=self._headers, stream=stream, extensions=self._extensions)
         request.read()
         return self._transport.handle_async_request(request)
 

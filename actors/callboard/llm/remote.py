@@ -21,7 +21,7 @@ from callboard_protocol.messages.store import ReadBlob
 from .attempt import Attempt
 from .dialects import DIALECTS
 from .dialects.reader import Reader, decode
-from .dialects.writer import Prepared
+from .dialects.writer import Prepared, Writer
 from .endpoint import Endpoint
 from .faults import ADVICE, MAX_ERROR_TEXT, Fault, outage, refused
 from .http import Transports, connect
@@ -44,11 +44,10 @@ class RemoteRoute(Route):
         super().__init__(model)
         self._system = system
         self._endpoint = endpoint = Endpoint(model)
-        writer, self._reader = DIALECTS[endpoint.provider.protocol]
-        self._writer = writer(model, endpoint)
         self._secrets = [value.encode() for value in endpoint.secrets.in_replies]
+        self._dialects: dict[Writer, tuple[type[Reader], list[httpx.URL]]] = {}
         try:
-            self._urls = [httpx.URL(endpoint.url(self._writer.path(stream))) for stream in (False, True)]
+            self._writer = self._typed_writer = self._speak(endpoint.provider.protocol)
             self._http = connect(model, endpoint, self._writer.headers, transports)
         except (httpx.InvalidURL, ValueError, OSError) as error:
             advice = "check base_url, the proxy variables and SSL_CERT_FILE"
@@ -57,17 +56,18 @@ class RemoteRoute(Route):
         model.price_for(0)  # load the list now, off the event loop
 
     async def prepare(self, request: Complete) -> Prepared:
-        prepared = self._writer.write(request, None)
+        writer = self._writer_of(request)
+        prepared = writer.write(request, None)
         if prepared is None:
-            prepared = self._writer.write(request, await self._read_files(request))
+            prepared = writer.write(request, await self._read_files(request))
             assert prepared is not None
         return prepared
 
     def size(self, request: Complete, prepared: Prepared) -> int:
         return prepared.size
 
-    def forget(self, request: Complete) -> bool:
-        return self._writer.forget(request.messages)
+    def revise(self, request: Complete) -> bool:
+        return self._writer_of(request) is not self._writer or self._writer.forget(request.messages)
 
     def error(self, fault: Fault, attempts: int) -> ModelError:
         # Redacted before it is cut, so that no cut leaves half a key.
@@ -79,14 +79,17 @@ class RemoteRoute(Route):
         return ModelError(message.rstrip(), code=fault.code)
 
     async def send(self, prepared: Prepared, attempt: Attempt) -> Reply:
+        reader_class, urls = self._dialects[prepared.writer]
         try:
-            response = await self._http.post(self._urls[attempt.request.stream], prepared.body)
+            response = await self._http.post(urls[attempt.request.stream], prepared.body)
             try:
                 attempt.heard = monotonic()
                 chunks = aiter(self._http.chunks(response))
                 if response.status_code != 200:
                     raise refused(response.status_code, response.headers, await _error_body(chunks))
-                reader = self._reader(self._writer, prepared.head, attempt.emit)
+                if prepared.head.typed:
+                    self._check_enforced(prepared, response)
+                reader = reader_class(prepared.writer, prepared.head, attempt.emit)
                 await self._read(chunks, reader, attempt)
             finally:
                 await response.aclose()
@@ -95,6 +98,28 @@ class RemoteRoute(Route):
             raise
         except Exception as error:  # a lost connection, or a body of any wrong shape
             raise _broken(error) from None
+
+    def _speak(self, protocol: str) -> Writer:
+        writer_class, reader_class = DIALECTS[protocol]
+        writer = writer_class(self.model, self._endpoint)
+        urls = [httpx.URL(self._endpoint.url(writer.path(stream))) for stream in (False, True)]
+        self._dialects[writer] = reader_class, urls
+        return writer
+
+    def _writer_of(self, request: Complete) -> Writer:
+        return self._writer if request.output_schema is None or request.tools else self._typed_writer
+
+    def _check_enforced(self, prepared: Prepared, response: httpx.Response) -> None:
+        """llama.cpp's Messages endpoint drops a schema without a word, so typed calls move to its other one."""
+        if (
+            self._endpoint.provider.protocol == "anthropic"
+            and prepared.writer is self._writer
+            and not prepared.head.tools
+            and response.headers.get("server") == "llama.cpp"
+        ):
+            if self._typed_writer is self._writer:
+                self._typed_writer = self._speak("chat")
+            raise Fault("bad_request", "this endpoint ignores the output's schema", stale=True)
 
     async def _read(self, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt) -> None:
         """Servers mislabel bodies and ignore `stream`, so the first byte tells JSON from events."""
@@ -116,9 +141,7 @@ class RemoteRoute(Route):
             raise outage("the response was empty")
         return reader.whole(self._decode(b"".join(pieces)))
 
-    async def _read_events(
-        self, chunk: bytes, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt
-    ) -> None:
+    async def _read_events(self, chunk: bytes, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt) -> None:
         splitter = EventSplitter()
         size = len(chunk)
         ended = self._deliver(splitter.feed(chunk), reader)
@@ -187,9 +210,7 @@ def _broken(error: Exception) -> Fault:
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return Fault(
-                "outage", f"its certificate is not trusted; set SSL_CERT_FILE if it should be ({error})"
-            )
+            return Fault("outage", f"its certificate is not trusted; set SSL_CERT_FILE if it should be ({error})")
         cause = cause.__cause__ or cause.__context__
     if isinstance(error, httpx.HTTPError | OSError):
         return outage(f"the connection failed: {str(error) or type(error).__name__}")

@@ -30,8 +30,8 @@ class Route:
         """Raises `Fault` and nothing else."""
         raise NotImplementedError
 
-    def forget(self, request: Complete) -> bool:
-        """Stop sending this history's reasoning state, and say whether there was any."""
+    def revise(self, request: Complete) -> bool:
+        """After a `stale` fault, change what `prepare` gives for this request, or say that nothing can be."""
         return False
 
     def error(self, fault: Fault, attempts: int) -> ModelError:

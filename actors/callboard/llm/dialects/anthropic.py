@@ -44,6 +44,7 @@ USER, ASSISTANT = b"user", b"assistant"
 
 class AnthropicWriter(Writer):
     headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
+    signs_prefix = True
 
     def path(self, stream: bool) -> str:
         return "/messages"
@@ -114,9 +115,7 @@ class AnthropicWriter(Writer):
             block |= {"is_error": True, "content": content or EMPTY}
         return [block]
 
-    def conversation(
-        self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]
-    ) -> list[bytes]:
+    def conversation(self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]) -> list[bytes]:
         system = b""
         if instructions.strip():
             # A breakpoint of its own lets other conversations share the tools and instructions.
@@ -181,9 +180,7 @@ class AnthropicReader(Reader):
             self._blocks += data["message"].get("content") or ()
         elif kind == "message_delta":
             self._stop |= data.get("delta") or {}
-            self.usage |= {
-                key: value for key, value in (data.get("usage") or {}).items() if value is not None
-            }
+            self.usage |= {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
         elif kind == "message_stop":
             for index in list(self._open):
                 self._close(index)

@@ -33,9 +33,7 @@ class OpenAIWriter(Writer):
     def __init__(self, model: Model, endpoint: Endpoint) -> None:
         super().__init__(model, endpoint)
         vendor = self.provider.catalogue
-        self.genuine = vendor == "azure" or (
-            vendor == "openai" and (self.official or OPENAI_MODEL.match(model.id))
-        )
+        self.genuine = vendor == "azure" or (vendor == "openai" and (self.official or OPENAI_MODEL.match(model.id)))
         """Whether OpenAI's own service answers, even if through a gateway."""
 
     def json_schema(self, head: Head, schema: Schema) -> Json | None:
@@ -62,8 +60,7 @@ class ChatWriter(OpenAIWriter):
         asks_for_cache = self.provider.catalogue == "openrouter" and model.id.startswith("anthropic/")
         return {
             "model": model.id,
-            "tools": [{"type": "function", "function": declaration(t, "parameters")} for t in head.tools]
-            or None,
+            "tools": [{"type": "function", "function": declaration(t, "parameters")} for t in head.tools] or None,
             "tool_choice": {"type": "function", "function": {"name": alias(choice)}} if named else choice,
             "max_completion_tokens" if self.genuine else "max_tokens": head.limit,
             "temperature": model.temperature,
@@ -113,9 +110,7 @@ class ChatWriter(OpenAIWriter):
     def result(self, message: ChatMessage, text: str, files: Sequence[Attachment]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": self.call_id(message.call_id), "content": text}]
 
-    def conversation(
-        self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]
-    ) -> list[bytes]:
+    def conversation(self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]) -> list[bytes]:
         if self.provider.needs_reply_to_results:
             previous = None
             for place, message in enumerate(messages):
@@ -140,10 +135,7 @@ def _restore(item: Json, reasoning: str, state: Json) -> None:
         item[field] = reasoning
     if "details" in state:
         item["reasoning_details"] = [
-            {
-                key: reasoning if key in ("text", "summary") and value is True else value
-                for key, value in d.items()
-            }
+            {key: reasoning if key in ("text", "summary") and value is True else value for key, value in d.items()}
             for d in state["details"]
         ]
     if "extra" in state:
@@ -235,9 +227,7 @@ class ChatReader(Reader):
             for part in content:
                 if part.get("type") == "thinking":
                     thought = part["thinking"]
-                    self._think(
-                        "content", "".join(p if type(p) is str else p.get("text", "") for p in thought)
-                    )
+                    self._think("content", "".join(p if type(p) is str else p.get("text", "") for p in thought))
                 elif part.get("type") == "text":
                     self._take({"content": part["text"]})
 

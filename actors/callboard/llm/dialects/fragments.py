@@ -26,12 +26,7 @@ class Draft:
     @property
     def arguments(self) -> str:
         text, pieces = "".join(self.pieces), self.pieces
-        if (
-            len(pieces) > 1
-            and pieces[-1].startswith(pieces[-2])
-            and not _is_json(text)
-            and _is_json(pieces[-1])
-        ):
+        if len(pieces) > 1 and pieces[-1].startswith(pieces[-2]) and not _is_json(text) and _is_json(pieces[-1]):
             return pieces[-1]  # each fragment repeated all before it
         return text
 

@@ -99,16 +99,10 @@ class GeminiWriter(Writer):
 
     def result(self, message: ChatMessage, text: str, files: Sequence[Attachment]) -> list[Json]:
         response = {"error" if message.is_error else "output": text}
-        return [
-            {"functionResponse": {"id": message.call_id, "name": alias(message.name), "response": response}}
-        ]
+        return [{"functionResponse": {"id": message.call_id, "name": alias(message.name), "response": response}}]
 
-    def conversation(
-        self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]
-    ) -> list[bytes]:
-        system = (
-            b'"systemInstruction":{"parts":[{"text":%b}]},' % encode(instructions) if instructions else b""
-        )
+    def conversation(self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]) -> list[bytes]:
+        system = b'"systemInstruction":{"parts":[{"text":%b}]},' % encode(instructions) if instructions else b""
         roles = [ROLES[message.role] for message in messages]
         return [system, b'"contents":[', *turns(roles, pieces, b'{"role":"%b","parts":['), b"]}"]
 
@@ -198,12 +192,7 @@ class GeminiReader(Reader):
         self.emit("reasoning" if thought else "token", text)
         last = self._parts[-1] if self._parts else {}
         # A signature must stay on the very part that carried it.
-        if (
-            "text" in last
-            and last.get("thought") == thought
-            and SIGNATURE not in last
-            and SIGNATURE not in part
-        ):
+        if "text" in last and last.get("thought") == thought and SIGNATURE not in last and SIGNATURE not in part:
             last["text"].append(text)
         else:
             self._parts.append(part | {"text": [text]})

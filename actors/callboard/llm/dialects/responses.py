@@ -23,9 +23,7 @@ class ResponsesWriter(OpenAIWriter):
     def fields(self, head: Head, choice: str | None, stream: bool) -> Json:
         model = self.model
         named = choice not in (None, "auto", "none", "required")
-        tools = [
-            {"type": "function", **declaration(tool, "parameters"), "strict": False} for tool in head.tools
-        ]
+        tools = [{"type": "function", **declaration(tool, "parameters"), "strict": False} for tool in head.tools]
         return {
             "model": model.id,
             "store": False,
@@ -68,9 +66,7 @@ class ResponsesWriter(OpenAIWriter):
                     for field in ("summary", "content")
                     if field in item
                 }
-                if item.get("encrypted_content") or item.get(
-                    "content"
-                ):  # or only the provider's store has it
+                if item.get("encrypted_content") or item.get("content"):  # or only the provider's store has it
                     items.append(item | thoughts)
             else:
                 items.append(item)
@@ -84,9 +80,7 @@ class ResponsesWriter(OpenAIWriter):
         call_id = self.call_id(message.call_id)
         return [{"type": "function_call_output", "call_id": call_id, "output": _content(text, files)}]
 
-    def conversation(
-        self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]
-    ) -> list[bytes]:
+    def conversation(self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]) -> list[bytes]:
         system = b'"instructions":%b,' % encode(instructions) if instructions else b""
         return [system, b'"input":[', b",".join(filter(None, pieces)), b"]}"]
 

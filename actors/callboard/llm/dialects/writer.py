@@ -70,6 +70,7 @@ class Head:
 
 
 class Prepared(NamedTuple):
+    writer: "Writer"
     body: bytes
     head: Head
     size: int
@@ -79,6 +80,8 @@ class Prepared(NamedTuple):
 class Writer:
     headers: ClassVar[dict[str, str]] = {}
     files_in_results: ClassVar[bool] = True
+    signs_prefix: ClassVar[bool] = False
+    """Whether reasoning state is void once anything before it has been edited."""
 
     def __init__(self, model: Model, endpoint: Endpoint) -> None:
         self.model = model
@@ -112,9 +115,7 @@ class Writer:
     def result(self, message: ChatMessage, text: str, files: Sequence[Attachment]) -> list[Json]:
         raise NotImplementedError
 
-    def conversation(
-        self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]
-    ) -> list[bytes]:
+    def conversation(self, instructions: str, messages: Sequence[ChatMessage], pieces: list[bytes]) -> list[bytes]:
         """The rest of the body, given each message's items as JSON without brackets."""
         raise NotImplementedError
 
@@ -143,7 +144,7 @@ class Writer:
         if head.guidance:
             instructions = f"{instructions}\n\n{head.guidance}".lstrip()
         body = b"".join([head.fields, *self.conversation(instructions, messages, pieces)])
-        return Prepared(body, head, len(body) - excess)
+        return Prepared(self, body, head, len(body) - excess)
 
     def forget(self, messages: Sequence[ChatMessage]) -> bool:
         """Leave out these messages' reasoning state from now on. Later replies are signed without it."""
@@ -182,6 +183,8 @@ class Writer:
 
     def _state(self, message: ChatMessage) -> Any:
         opaque = message.opaque
+        if opaque is None or (message.prefix_changed and self.signs_prefix):
+            return None
         if isinstance(opaque, dict) and message.model == self.model.name and opaque.get("by") == self.maker:
             return opaque["state"]
         return None
@@ -217,9 +220,7 @@ class Writer:
         if head is None:
             if len(self._heads) >= MAX_HEADS:
                 self._heads.clear()
-            head = Head(
-                tools, {alias(tool.name): tool.name for tool in tools}, limit, typed=schema is not None
-            )
+            head = Head(tools, {alias(tool.name): tool.name for tool in tools}, limit, typed=schema is not None)
             fields = merged({}, self.fields(head, choice, request.stream))
             if schema is not None:
                 fields = merged(fields, self.typed_fields(head, schemas.rooted(schema)), verbatim=True)
