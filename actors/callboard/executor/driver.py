@@ -216,7 +216,7 @@ class Driver:
         try:
             await _EFFECTS[action.what](live, action)
         except Closed:
-            live.host.draining = True
+            self._clerk = True  # leave the call to whoever takes the run next
         except CallboardError as error:
             if call is not None:
                 failed = ev.ToolResult(call_id=call.id, status="error", code=error.code, output=f"Not run: {error}")

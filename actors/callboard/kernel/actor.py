@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from callboard_protocol.base import Message
 
@@ -30,9 +30,11 @@ class Actor:
 
     role: str
     """The name that messages are addressed to."""
-    concurrency: ClassVar[int] = 1_000_000
+    concurrency: int = 1_000_000
     """Messages in hand at once. The rest wait in the mailbox."""
-    mailbox_size: ClassVar[int] = 100_000
+    mailbox_size: int = 100_000
+    essential: bool = True
+    """Whether the system is given up once this actor is past its restart budget, or goes on restarting it."""
 
     system: "System"
     """Set before `start`."""

@@ -124,12 +124,12 @@ class System:
             crashes.append(self._loop.time())
             while crashes[0] < crashes[-1] - RESTART_WINDOW:
                 crashes.popleft()
-            if len(crashes) > MAX_RESTARTS:
+            if len(crashes) > MAX_RESTARTS and cell.actor.essential:
                 failure = ActorDied(f"the {role} actor keeps crashing, last with {type(error).__name__}")
                 failure.__cause__ = error
                 self._on_failure(failure)
                 return
-            await asyncio.sleep(min(FIRST_BACKOFF * 2 ** (len(crashes) - 1), MAX_BACKOFF))
+            await asyncio.sleep(min(FIRST_BACKOFF * 2 ** min(len(crashes) - 1, MAX_RESTARTS), MAX_BACKOFF))
             try:
                 await cell.actor.restart()
             except Exception as again:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from callboard_protocol.errors import Closed
 
+from ..memory import Memories
 from .run import Run
 from .runtime import Runtime
 
@@ -25,16 +26,19 @@ class _Blocking:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._target, name)
-        return partial(self._call, member) if inspect.ismethod(member) else member
+        return partial(self._call, member) if inspect.ismethod(member) else self._wrap(member)
 
     def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         if self._portal is None:
             raise Closed("the runtime is closed; use it inside `with BlockingRuntime(...)`, or call open()")
         result = self._portal.call(partial(method, *args, **kwargs))
-        if isinstance(result, Run):
-            result = _Blocking(result)
-            result._portal = self._portal
-        return self._iterate(self._portal, result) if isinstance(result, AsyncIterator) else result
+        return self._iterate(self._portal, result) if isinstance(result, AsyncIterator) else self._wrap(result)
+
+    def _wrap(self, value: Any) -> Any:
+        if isinstance(value, Run | Memories):
+            value = _Blocking(value)
+            value._portal = self._portal
+        return value
 
     @staticmethod
     def _iterate(portal: "BlockingPortal", items: Any) -> Iterator[Any]:

@@ -78,7 +78,8 @@ class Runtime:
         self.agents = gather(given)
         self.entry_points = frozenset(agent.name for agent in given)
         """The agents that were passed in, without those that they only call or hand off to."""
-        self._cast = cast(self.agents, store, deps, embeddings, actors or ())
+        self._recast = partial(cast, self.agents, store, deps, embeddings, actors or ())
+        self._cast = self._recast()
         # A fleet is built on the runtime, so it is loaded by name and only when asked for.
         supervisor = Supervisor if temporal is None else import_module("callboard.cluster").supervisor_for(temporal)
         self._supervisor = partial(supervisor, self.agents, max_runs, max_queued, worker)
@@ -89,7 +90,7 @@ class Runtime:
         if self._engine is not None and self._engine.accepting:
             raise Invalid("this runtime is already open")
         engine = Engine(self.agents, self._supervisor(), self._grace)
-        await engine.open(self._cast)
+        await engine.open(self._cast if self._engine is None else self._recast())
         self._engine = engine
         return self
 

@@ -58,7 +58,7 @@ class Tool:
         description: str = "",
         parameters: Mapping[str, Any] | None = None,
         handler: Callable[..., Any],
-        idempotent: bool = False,
+        idempotent: bool | None = None,
         timeout: float = 60,
         approval: bool | Rule = False,
         approval_timeout: float | None = None,
@@ -84,7 +84,8 @@ class Tool:
         self.handler = handler
         self.is_async = is_async(handler)
         self.takes_context = accepts(handler, 2)
-        self.idempotent = idempotent
+        self.declares_idempotency = idempotent is not None
+        self.idempotent = idempotent = bool(idempotent)
         self.approval, self.approval_timeout = approval, approval_timeout
         self.authorize, self.check = authorize, check
         self.max_result_chars = max_result_chars

@@ -23,11 +23,8 @@ async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | N
         bound = partial(tool.handler, **arguments | {tool.signature.context_parameter: context})
     try:
         value = await (bound() if tool.is_async else _run_blocking(bound))
-    except GeneratorExit:
-        raise
     except BaseException as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
         outcome = outcomes.from_error(tool.name, error)
     else:
