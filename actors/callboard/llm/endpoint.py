@@ -13,7 +13,7 @@ from callboard.spec.model import Model, is_http_url
 from callboard.spec.providers import PROVIDERS, Provider
 from callboard_protocol.errors import ModelError
 
-from .secrets import Secrets
+from ..spec.secrets import Secrets
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[\t -~]*")

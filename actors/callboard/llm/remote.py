@@ -18,6 +18,7 @@ from callboard_protocol.errors import ModelError, NotFound
 from callboard_protocol.messages.llm import Complete
 from callboard_protocol.messages.store import ReadBlob
 
+from ..spec.secrets import MARK
 from .attempt import Attempt
 from .dialects import DIALECTS
 from .dialects.reader import Reader, decode
@@ -26,7 +27,6 @@ from .endpoint import Endpoint
 from .faults import ADVICE, MAX_ERROR_TEXT, Fault, outage, refused
 from .http import Transports, connect
 from .route import Route
-from .secrets import MARK
 from .sse import EventSplitter
 
 MAX_BODY = 64 * 2**20
@@ -35,6 +35,8 @@ MAX_STREAM = 256 * 2**20
 MAX_FILES = 64 * 2**20
 """In one request. Past that, the oldest files are replaced by a note."""
 MAX_SHOWN = 600
+BURST = 256
+"""Events read at a stretch. Buffered data never makes us wait, so readers and other runs need a turn."""
 LINGER = 0.25
 """How long to wait for a finished stream to close, which lets its connection be used again."""
 
@@ -135,37 +137,36 @@ class RemoteRoute(Route):
                 if not chunk:
                     continue
                 if chunk[0] not in b"{[":
-                    return await self._read_events(chunk, chunks, reader, attempt)
+                    await self._read_events(chunk, chunks, reader, attempt)
+                    if reader.finish is None:
+                        raise outage("the response ended before the reply was finished")
+                    return
             pieces.append(chunk)
         if not pieces:
             raise outage("the response was empty")
-        return reader.whole(self._decode(b"".join(pieces)))
+        reader.whole(self._decode(b"".join(pieces)))
 
     async def _read_events(self, chunk: bytes, chunks: AsyncIterator[bytes], reader: Reader, attempt: Attempt) -> None:
         splitter = EventSplitter()
-        size = len(chunk)
-        ended = self._deliver(splitter.feed(chunk), reader)
-        if not ended:
-            async for chunk in chunks:
-                attempt.heard = monotonic()
-                size += len(chunk)
-                if size > MAX_STREAM:
-                    raise Fault("outage", f"the stream is longer than {MAX_STREAM >> 20} MiB")
-                if ended := self._deliver(splitter.feed(chunk), reader):
-                    break
-        if ended:
-            await _linger(chunks)
-        else:
-            self._deliver(splitter.feed(b"\n\n"), reader)  # the last event may lack its blank line
-        if reader.finish is None:
-            raise outage("the response ended before the reply was finished")
-
-    def _deliver(self, events: list[bytes], reader: Reader) -> bool:
-        """Says whether the stream's last event was among them."""
-        for data in events:  # noqa: SIM110  (a generator would cost more than the loop's body)
-            if data == b"[DONE]" or (data and reader.event(self._decode(data))):
-                return True
-        return False
+        size = count = 0
+        is_open = True
+        while True:
+            size += len(chunk)
+            if size > MAX_STREAM:
+                raise Fault("outage", f"the stream is longer than {MAX_STREAM >> 20} MiB")
+            for data in splitter.feed(chunk):
+                if data == b"[DONE]" or (data and reader.event(self._decode(data))):
+                    return await _linger(chunks)
+                count += 1
+                if count % BURST == 0:
+                    await asyncio.sleep(0)
+            if not is_open:
+                return None
+            try:
+                chunk = await anext(chunks)
+            except StopAsyncIteration:
+                chunk, is_open = b"\n\n", False  # the last event may lack its blank line
+            attempt.heard = monotonic()
 
     def _decode(self, data: bytes) -> Any:
         for secret in self._secrets:
