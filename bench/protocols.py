@@ -11,7 +11,6 @@ The server is a separate process on loopback. Repetitions are interleaved and me
 
 import asyncio
 import json
-import os
 import re
 import subprocess
 import sys
@@ -28,21 +27,7 @@ import uvloop
 PROTOCOLS = ["openai", "openai-responses", "anthropic", "gemini"]
 REPETITIONS = 5
 WORD = " word"
-VENVS = Path(os.environ.get("CALLBOARD_CACHE") or Path.home() / ".cache" / "callboard") / "stream-peers"
-PEERS = {
-    "agno": "agno==3.1.10",
-    "autogen": "autogen-agentchat==0.7.5 autogen-ext[openai]==0.7.5",
-    "langgraph": "langgraph==1.3.6 langchain langchain-openai",
-    "openai-agents": "openai-agents==0.30.0",
-    "pydantic-ai": "pydantic-ai-slim[openai]==2.85.0",
-}
-NO_CALLING_OUT = {
-    "AGNO_TELEMETRY": "false",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LANGSMITH_TRACING": "false",
-    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
-    "OTEL_SDK_DISABLED": "true",
-}
+FRAMEWORKS = ["agno", "autogen", "langgraph", "openai-agents", "pydantic-ai"]
 PER_SECOND, TOKENS_A_CALL = 200, 100
 
 
@@ -290,17 +275,6 @@ async def token_cost(name, base, count, runs, **options):
         return (time.process_time() - began) / runs / count * 1e6
 
 
-def peer_python(name):
-    venv = VENVS / name
-    if not (venv / "ready").exists():
-        print(f"Installing {name} in {venv}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        packages = [*PEERS[name].split(), "openai[aiohttp]", "uvloop"]
-        subprocess.run([venv / "bin" / "python", "-m", "pip", "install", "--quiet", *packages], check=True)
-        (venv / "ready").touch()
-    return venv / "bin" / "python"
-
-
 # The measurements.
 
 
@@ -344,14 +318,16 @@ def runs(base):
 
 
 def tokens(base):
+    from venvs import offline_env, python_for  # not at the top, since peers run this file too
+
     def measure(name):
-        command = [sys.executable if name == "callboard" else peer_python(name), __file__, "--stream", name, base]
-        done = subprocess.run(command, env=os.environ | NO_CALLING_OUT, capture_output=True, text=True)
+        command = [sys.executable if name == "callboard" else python_for(name), __file__, "--stream", name, base]
+        done = subprocess.run(command, env=offline_env(), capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{name} failed:\n{done.stderr}")
         return float(done.stdout.split()[-1])
 
-    cost = medians({name: lambda name=name: measure(name) for name in ["callboard", *PEERS]}, 3)
+    cost = medians({name: lambda name=name: measure(name) for name in ["callboard", *FRAMEWORKS]}, 3)
     for name, micros in cost.items():
         print(f"{name:18}{micros:8.1f} µs a token  {micros / cost['callboard']:.1f}× Callboard")
 

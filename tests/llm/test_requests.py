@@ -243,6 +243,21 @@ async def test_rejected_signatures_are_left_out_from_then_on(server):
     assert [b"SIGNED" in seen.raw for seen in server.seen] == [False, True, False, False]
 
 
+async def test_anthropic_gets_no_signature_over_a_history_that_has_changed(server, tmp_path):
+    server.answers = [signed("anthropic")]
+    for instructions in ("Be brief.", "Be thorough."):
+        agent = Agent("a", model=server.model("anthropic"), instructions=instructions, tools=[spy("a", [])])
+        async with Runtime([agent], store=tmp_path / "runs.db") as runtime:
+            await runtime.run(agent, "hi", session_id="s")
+    assert [b"SIGNED" in seen.raw for seen in server.seen] == [False, True, False]
+
+
+async def test_a_budget_lowers_the_output_limit_but_never_raises_it(server):
+    await run_once(server.model(max_output_tokens=50), max_tokens=100_000)
+    await run_once(server.model(), max_tokens=100_000)
+    assert server.seen[0].body["max_tokens"] == 50 < server.seen[1].body["max_tokens"] < 100_000
+
+
 async def test_streamed_reasoning_details_go_back_whole(server):
     def detail(**fields):
         return chunk(reasoning=fields.get("text"), reasoning_details=[{"type": "reasoning.text", "index": 0, **fields}])

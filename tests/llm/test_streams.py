@@ -7,8 +7,8 @@ import re
 import pytest
 from aiohttp import web
 
-from callboard import Agent, Runtime
-from tests.llm.wire import PROTOCOLS, REPLIES, chunk, hang, raw, run_once, say, spy, sse
+from callboard import Agent, Model, Runtime
+from tests.llm.wire import PROTOCOLS, REPLIES, chunk, hang, mocked, raw, run_once, say, spy, sse
 
 every_protocol = pytest.mark.parametrize("prefix", PROTOCOLS)
 both_modes = pytest.mark.parametrize("stream", [False, True])
@@ -102,6 +102,12 @@ async def test_a_server_that_ignores_the_mode_is_understood(server, prefix):
     streamed = await run_once(server.model(prefix), stream=True)
     assert streamed.result.output == streamed.shown == "hello"
     assert (await run_once(server.model(prefix))).result.output == "hello"
+
+
+async def test_a_reader_keeps_up_with_a_stream_that_comes_all_at_once():
+    client, _ = mocked(("word " * 2000, ()))
+    outcome = await run_once(Model("openai:m", base_url="http://127.0.0.1/v1", http_client=client), stream=True)
+    assert outcome.shown == "word " * 2000
 
 
 async def test_a_finished_stream_need_not_close(server):

@@ -4,6 +4,7 @@ import logging
 import ssl
 from collections.abc import AsyncIterable, Awaitable
 from contextlib import ExitStack
+from typing import Any
 from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,6 +16,7 @@ from callboard.spec.model import Model
 from .endpoint import Endpoint
 
 CONNECT_TIMEOUT = 30.0
+EXTENSIONS = {"timeout": {"connect": CONNECT_TIMEOUT}}
 # Permits do the limiting.
 LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=30)
 
@@ -46,19 +48,27 @@ class Transports:
             await pool.aclose()
 
 
+class Post(httpx.Request):
+    """A request made of parts that are ready. httpx's own constructor would copy and check each again."""
+
+    def __init__(self, url: httpx.URL, headers: Any, body: bytes) -> None:
+        self.method, self.url, self.headers, self.extensions = "POST", url, headers, EXTENSIONS
+        self._body = body
+
+    @property
+    def content(self) -> bytes:
+        return self._body
+
+
 class Direct:
     """Posts straight through the transport, which costs half as much as going through a client."""
 
     def __init__(self, transport: AiohttpTransport, headers: dict[str, str]) -> None:
         self._transport = transport
-        self._headers = httpx.Headers(headers)
-        self._extensions = {"timeout": {"connect": CONNECT_TIMEOUT}}
+        self._headers = headers
 
     def post(self, url: httpx.URL, body: bytes) -> Awaitable[httpx.Response]:
-        stream = httpx.ByteStream(body)
-        request = httpx.Request("POST", url, headers=self._headers, stream=stream, extensions=self._extensions)
-        request.read()
-        return self._transport.handle_async_request(request)
+        return self._transport.handle_async_request(Post(url, self._headers, body))
 
     def chunks(self, response: httpx.Response) -> AsyncIterable[bytes]:
         return response.stream  # type: ignore[return-value]
