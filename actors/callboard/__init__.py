@@ -20,7 +20,9 @@ from callboard_protocol.plan import Check, Plan, Step
 from callboard_protocol.transitions import RunStatus
 
 from .kernel import Actor, handles
+from .plugins import Subprocess, Wrapper, serve_stdio
 from .runtime import BlockingRuntime, Result, Run, Runtime
+from .runtime.cast import builtin_actor
 from .spec.agent import Agent
 from .spec.compaction import Compaction, KeepFields, KeepLast, ShrinkResults, Summarise
 from .spec.hooks import Hooks, RunContext
@@ -28,6 +30,7 @@ from .spec.mcp import MCP
 from .spec.model import LocalModel, Model
 from .spec.tool import Tool, tool
 from .spec.tool_context import Deferred, ToolContext
+from .tools import Toolset
 
 __all__ = [
     "MCP",
@@ -64,11 +67,16 @@ __all__ = [
     "ShrinkResults",
     "Step",
     "StoreError",
+    "Subprocess",
     "Summarise",
     "Tool",
     "ToolContext",
     "ToolError",
+    "Toolset",
     "Usage",
+    "Wrapper",
+    "builtin_actor",
     "handles",
+    "serve_stdio",
     "tool",
 ]

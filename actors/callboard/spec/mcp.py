@@ -53,7 +53,7 @@ class MCP(ToolSource):
             raise Invalid("allow is a list of tool names")
         require_positive("an MCP server", connect_timeout=connect_timeout)
         self.command, self.url = [fspath(part) for part in command or ()], url
-        self.env, self.cwd, self.headers = dict(env or {}), cwd and fspath(cwd), dict(headers or {})
+        self.env, self.cwd, self.headers = dict(env or {}), fspath(cwd) if cwd else None, dict(headers or {})
         self.allow = None if allow is None else frozenset(allow)
         self.prefix, self.trusted, self.connect_timeout = prefix, trusted, connect_timeout
         self.options, self.per_tool = options, dict(per_tool or {})

@@ -1,5 +1,5 @@
 """The Tool registry: exists, validate, authorise, inject context, run, normalise."""
 
-from .actor import ToolRegistry
+from .actor import ToolRegistry, Toolset
 
-__all__ = ["ToolRegistry"]
+__all__ = ["ToolRegistry", "Toolset"]

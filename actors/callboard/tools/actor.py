@@ -1,6 +1,6 @@
 """The `tools` role."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from callboard_protocol.chat import ToolSpec
@@ -21,11 +21,13 @@ from ..kernel import Actor, handles
 from ..spec import usercode
 from ..spec.agent import Agent
 from ..spec.hooks import RunContext
-from ..spec.tool import Tool
+from ..spec.tool import Tool, tool
 from ..spec.tool_context import ToolContext
 from . import outcomes
 from .deps import HeldDeps
 from .invoke import invoke
+from .offered import OfferedTool
+from .sources import Sources
 from .toolbox import Toolbox, own_tools
 
 GO_AHEAD = Verdict()
@@ -36,9 +38,17 @@ class ToolRegistry(Actor):
 
     def __init__(self, agents: Mapping[str, Agent[Any]], deps: Callable[..., Any] | None = None) -> None:
         self._toolboxes = {name: Toolbox(name, own_tools(agent, agents)) for name, agent in agents.items()}
+        self._sources = Sources(agents, self._toolboxes)
         self._deps_factory = deps
 
     async def start(self) -> None:
+        await self.restart()
+        await self._sources.open(self.system)
+
+    async def stop(self) -> None:
+        await self._sources.close()
+
+    async def restart(self) -> None:
         self._deps: dict[tuple[str, int], HeldDeps] = {}
 
     @handles
@@ -77,12 +87,16 @@ class ToolRegistry(Actor):
             context = await self._context(call) if tool.takes_context else None
         except Exception as error:
             return outcomes.from_error(call.name, error)
+        if type(tool) is OfferedTool:
+            return await tool.run(call.model_copy(update={"arguments": validated}))
         return await invoke(tool, validated, context)
 
     async def _apply_rules(
         self, call: CheckCall, tool: Tool, spelt: dict[str, Any], validated: dict[str, Any]
     ) -> Verdict:
         """Both rules fail closed: one that raises denies the call, or sends it to a person."""
+        if type(tool) is OfferedTool:
+            return await tool.verdict(call.model_copy(update={"arguments": validated}))
         context = await self._context(call)
         try:
             if tool.authorize and not await usercode.call("the authorize rule", tool.authorize, validated, context):
@@ -117,6 +131,20 @@ class ToolRegistry(Actor):
         if agent not in self._toolboxes:
             raise NotFound(f"this runtime has no agent {agent!r}")
         return self._toolboxes[agent]
+
+
+class Toolset(ToolRegistry):
+    """A plug-in that offers these tools to the agents named, by default to all. It can run in a `Subprocess`."""
+
+    role = "toolset"
+
+    def __init__(self, tools: Iterable[Tool | Callable[..., Any]], *, agents: Collection[str] | None = None) -> None:
+        super().__init__({})
+        self._offered = Toolbox("of a toolset", (one if isinstance(one, Tool) else tool(one) for one in tools))
+        self._agents = {agents} if isinstance(agents, str) else agents
+
+    def _toolbox(self, agent: str) -> Toolbox:
+        return self._offered if self._agents is None or agent in self._agents else Toolbox(agent, ())
 
 
 async def _wait_to_leave(held: HeldDeps) -> None:

@@ -21,7 +21,8 @@ class Toolbox:
             if tool.name in self._entries:
                 raise Invalid(f"agent {agent!r} has two tools named {tool.name!r}; rename one")
             self._entries[tool.name] = tool, Validator(tool)
-        self.specs = tuple(tool.spec for tool, _ in self._entries.values())
+        self.tools = [tool for tool, _ in self._entries.values()]
+        self.specs = tuple(tool.spec for tool in self.tools)
 
     def find(self, name: str) -> tuple[Tool, Validator]:
         if name not in self._entries:
