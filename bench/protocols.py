@@ -27,6 +27,8 @@ import uvloop
 PROTOCOLS = ["openai", "openai-responses", "anthropic", "gemini"]
 REPETITIONS = 5
 WORD = " word"
+FIRST_TOKEN = 0.05
+"""Seconds before a stream begins. It then comes as fast as it is read."""
 FRAMEWORKS = ["agno", "autogen", "langgraph", "openai-agents", "pydantic-ai"]
 PER_SECOND, TOKENS_A_CALL = 200, 100
 
@@ -120,7 +122,11 @@ class Provider(asyncio.Protocol):
         length = re.search(rb"(?i)content-length: (\d+)", head)
         if found and len(body) >= (int(length[1]) if length else 0):
             self.buffer = b""
-            self.transport.write(self.answer(head.split(b" ", 2)[1].decode(), body))
+            path = head.split(b" ", 2)[1].decode()
+            if path.startswith("/stream/"):
+                asyncio.get_running_loop().call_later(FIRST_TOKEN, self.transport.write, self.answer(path, body))
+            else:
+                self.transport.write(self.answer(path, body))
 
     def answer(self, path, body):
         _, job, a, b, _, endpoint = path.split("/")[:6]

@@ -198,6 +198,7 @@ async def test_https_goes_through_the_proxy_unless_exempt(secure, tmp_path, monk
         ("openai:", {}, "prefix:name"),
         ("openai:m", {"base_url": f"localhost:8000/?key={KEY}"}, "base_url"),
         ("openai:m", {"timeout": None}, "timeout"),
+        ("openai:m", {"api_key": KEY.encode()}, "api_key"),
         ("openai:m", {"rpm": 0}, "rpm"),
         ("openai:m", {"tpm": float("nan")}, "tpm"),
         ("openai:m", {"retries": -1}, "retries"),

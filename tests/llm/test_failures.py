@@ -108,6 +108,19 @@ async def test_a_line_does_not_wait_on_a_model_that_only_refuses(server):
     assert len(server.seen) < 40
 
 
+async def test_stray_429s_fail_no_run_of_a_crowd(server):
+    server.answers = [raw("", 429, retry_after="0.01"), say("done")] * 200
+    agent = Agent("a", model=server.model(retries=4, max_concurrency=4))
+    async with Runtime([agent], store=":memory:") as runtime:
+        results = await asyncio.gather(*(runtime.run(agent, "hi") for _ in range(100)))
+    assert {result.status for result in results} == {"completed"}
+
+
+async def test_a_request_that_cannot_be_written_crashes_nothing(server, caplog):
+    result = (await run_once(server.model(extra_headers={7: "x"}))).result
+    assert result.error_code == "bad_request" and "crashed" not in caplog.text
+
+
 class Clocked(LocalModel):
     """Notes each call, and raises or returns what it is given before it says "done"."""
 

@@ -11,7 +11,7 @@ import anyio.to_thread
 from callboard.kernel import Actor, handles
 from callboard.spec.model import LocalModel, Model
 from callboard_protocol.chat import Reply
-from callboard_protocol.errors import Closed, ModelError, NotFound
+from callboard_protocol.errors import CallboardError, Closed, ModelError, NotFound
 from callboard_protocol.messages.lifecycle import Drain
 from callboard_protocol.messages.llm import Complete
 
@@ -31,6 +31,8 @@ MAX_WAIT = 120.0
 """A provider that asks for a longer wait than this counts as down."""
 MAX_REFUSALS = 5
 """Rounds of 429s without one success, after which the calls in line share that failure."""
+MAX_SPARED = 8
+"""429s that cost a call none of its retries, because other calls were getting through meanwhile."""
 DOWN = ("outage", "rate_limit", "out_of_money")
 """The failures that pass a call to the next model. The others would only hide a mistake."""
 
@@ -93,6 +95,12 @@ class LLMAdapter(Actor):
                 if not (lane.down and has_fallback):
                     break
                 log.warning("Falling back to %s: %s", models[place].name, error)
+            except CallboardError:
+                raise
+            except Exception as error:  # one request that cannot be written must not fail everyone's calls
+                log.exception("A request to %s could not be made", model.name)
+                text = f"a request to {model.name} could not be made ({type(error).__name__})"
+                raise ModelError(text, code="bad_request") from None
             else:
                 lane.down = False
                 return reply
@@ -103,17 +111,20 @@ class LLMAdapter(Actor):
             raise _closed()
         route = lane.route or await self._open(lane)
         prepared = await route.prepare(request)
-        attempts = 0
+        attempts = spared = 0
         revised = False
         while True:
             attempts += 1
+            successes = lane.gate.successes
             outcome = await self._attempt(lane, route, request, prepared, attempts)
             if not isinstance(outcome, Fault):
                 return outcome
+            if outcome.code == "rate_limit" and retries and lane.gate.successes > successes:
+                spared = min(spared + 1, MAX_SPARED)
             if outcome.stale and not revised and route.revise(request):
                 revised, retries = True, retries + 1
                 prepared = await route.prepare(request)
-            elif outcome.retry and attempts <= retries and (outcome.wait or 0) <= MAX_WAIT:
+            elif outcome.retry and attempts <= retries + spared and (outcome.wait or 0) <= MAX_WAIT:
                 log.info("Retrying: %s", route.error(outcome, attempts))
                 if outcome.code != "rate_limit":  # for which the gate holds everyone
                     await self._sleep(_backoff(attempts, outcome.wait))

@@ -23,6 +23,8 @@ RECHECK = 0.25
 # After a 429, calls resume at a rate that doubles until the next one: quickly at first, then with care.
 FIRST_RATE, FIRST_DOUBLING = 10.0, 0.5
 LEAST_RATE, LATER_DOUBLING = 0.5, 5.0
+CALLS_A_PAUSE = 4
+"""The least that go out in the length of the last pause, or stray 429s would wear the rate down to nothing."""
 SLOWDOWN_LASTS = 60.0
 
 
@@ -35,6 +37,7 @@ class Gate:
         """Goes up with each slow-down, so that the 429s of calls sent together count as one."""
         self.refusals = 0
         """Rounds since a call last succeeded."""
+        self.successes = 0
         self._spawn = spawn
         self._per_request = 60 / SHARE / min(model.rpm or math.inf for model in models)
         self._tpm = min(model.tpm or math.inf for model in models)
@@ -69,6 +72,7 @@ class Gate:
 
     def succeeded(self, size: int, charged: float, tokens: int) -> None:
         self.refusals = 0
+        self.successes += 1
         if self._per_token and tokens:
             self._tokens_at += (min(tokens, self._tpm) - charged) * self._per_token
             known = self._tokens_per_byte or tokens / size
@@ -85,6 +89,7 @@ class Gate:
             else:
                 reached = self._sent / max(now - self._resumed_at, 1 / FIRST_RATE)
                 self._rate, self._doubling = max(0.8 * reached, LEAST_RATE), LATER_DOUBLING
+            self._rate = max(self._rate, CALLS_A_PAUSE / max(seconds, 0.001))
             self._sent = 0
         self._resumed_at = self._slowdown_at = max(self._resumed_at, now + seconds)
 

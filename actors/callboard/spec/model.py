@@ -78,6 +78,8 @@ class Model:
             raise Invalid(f"retries must be a whole number, zero or more, not {retries!r}")
         if price is not None and not isinstance(price, Price):
             raise Invalid("price must be a Price, such as Price(input=1.25, output=10)")
+        if not isinstance(api_key, str | None):
+            raise Invalid(f"api_key must be a string, not {type(api_key).__name__}")
         if base_url is not None and not is_http_url(base_url):
             raise Invalid("base_url must be an http or https address, such as http://localhost:8000/v1")
         self.base_url = base_url
@@ -122,9 +124,7 @@ class Model:
         price = self.price_for(usage.input_tokens)
         if price is None:
             return None
-        return price.of(
-            usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens
-        )
+        return price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
 
     @cached_property
     def listing(self) -> Listing | None:
@@ -168,8 +168,6 @@ def is_http_url(url: str) -> bool:
 def _check_positive(kinds: tuple[type, ...], **settings: float | None) -> None:
     for name, value in settings.items():
         optional = name not in ("timeout", "max_duration", "max_concurrency")
-        if not (value is None and optional) and not (
-            type(value) in kinds and 0 < (value or 0) < float("inf")
-        ):
+        if not (value is None and optional) and not (type(value) in kinds and 0 < (value or 0) < float("inf")):
             kind = "number" if float in kinds else "whole number"
             raise Invalid(f"{name} must be a {kind} above zero, not {value!r}")
