@@ -135,13 +135,13 @@ def decode(line: bytes) -> Frame:
         raise ValueError("nested too deeply") from None
 
 
-def read_message(request: Request) -> Message[Any]:
-    if request.tag not in kinds():
-        raise Invalid(f"there is no message {request.tag[:100]!r}")
+def read_message(tag: str, body: Any) -> Message[Any]:
+    if tag not in kinds():
+        raise Invalid(f"there is no message {tag[:100]!r}")
     try:
-        return kinds()[request.tag].model_validate_json(_as_json(request.body), strict=True, extra="forbid")
+        return kinds()[tag].model_validate_json(dumps(body), strict=True, extra="forbid")
     except ValidationError as error:
-        raise Invalid(f"a malformed {request.tag}: {_first_fault(error)}") from None
+        raise Invalid(f"a malformed {tag}: {_first_fault(error)}") from None
 
 
 def read_reply(kind: Kind, value: Any, sender: str) -> Any:
@@ -150,14 +150,10 @@ def read_reply(kind: Kind, value: Any, sender: str) -> Any:
     if expected.core_schema["type"] == "none":
         return None
     try:
-        return expected.validate_json(_as_json(value), strict=True, extra="forbid")
+        return expected.validate_json(dumps(plain(value)), strict=True, extra="forbid")
     except ValidationError as error:
         fault = f"{sender} gave a bad reply to {kind.tag}: {_first_fault(error)}"
         raise CallboardError(fault, code="bad_reply") from None
-
-
-def _as_json(value: Any) -> str:
-    return dumps(plain(value))
 
 
 def _first_fault(error: ValidationError) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 import io
 import json
+import sys
+from subprocess import PIPE
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,6 +19,7 @@ from callboard.observe import JsonLogs, OpenTelemetry, redacted
 from callboard.plugins import observers
 from callboard.testing import call
 from callboard_protocol.messages.observer import Observe
+from tests.plugins.support import ROOT
 from tests.support import Gate, agent_with, journal, run_once, until
 
 
@@ -181,6 +184,36 @@ async def test_the_tree_is_whole_when_another_runtime_resumes_the_run(store):
         await run.result()
     steps = ["chat model", "execute_tool lookup", "chat model"]
     assert telemetry.tree() == [{"request": [{"invoke_agent agent": steps}]}]
+
+
+DOOMED = """
+import asyncio, os, sys
+from opentelemetry.sdk.trace import TracerProvider
+from callboard import Runtime, tool
+from tests.support import agent_with
+from callboard.testing import call
+
+async def main():
+    agent = agent_with(call("lookup", key="k"), tools=[tool(lambda key: os._exit(9), name="lookup", idempotent=True)])
+    async with Runtime([agent], store=sys.argv[1]) as runtime:
+        with TracerProvider().get_tracer("app").start_as_current_span("request") as span:
+            print(span.context.trace_id, span.context.span_id, flush=True)
+            await runtime.run(agent, "go", run_id="run")
+
+asyncio.run(main())
+"""
+
+
+async def test_the_tree_is_whole_after_the_first_process_dies(store):
+    doomed = await asyncio.create_subprocess_exec(sys.executable, "-c", DOOMED, store, cwd=ROOT, stdout=PIPE)
+    trace_id, span_id = map(int, (await doomed.communicate())[0].split())
+    telemetry, agent = Telemetry(), agent_with("unused", "done", tools=[tool(lookup, idempotent=True)])
+    async with Runtime([agent], store=store, actors=[telemetry.observer()]) as runtime:
+        assert (await (await runtime.get("run")).result()).output == "done"
+    steps = ["chat model", "execute_tool lookup", "execute_tool lookup", "chat model"]
+    assert telemetry.tree(span_id) == [{"invoke_agent agent": steps}]
+    assert {span.context.trace_id for span in telemetry.spans} == {trace_id}
+    assert ["error.type" in span.attributes for span in telemetry.spans if "tool" in span.name] == [True, False]
 
 
 async def test_a_retry_is_a_second_span_and_repeats_nothing():

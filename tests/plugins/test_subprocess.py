@@ -93,6 +93,19 @@ async def test_a_run_survives_the_death_of_a_roles_child_and_repeats_no_call(rol
     assert gate.entered == 1
 
 
+async def test_closing_drains_an_executor_in_a_child_and_the_next_runtime_goes_on(store):
+    gate = Gate()
+    agent = working_agent().replace(tools=[tool(lambda text: gate(), name="work")])
+    async with Runtime([agent], store=store, actors=[hosted("worker", "executor", role="executor")]) as runtime:
+        runs = await asyncio.gather(*(runtime.start(agent, "go") for _ in range(30)))
+        await gate.reached(30)
+        asyncio.get_running_loop().call_soon(gate.open)
+    async with Runtime([agent], store=store) as runtime:
+        results = [await (await runtime.get(run.id)).result() for run in runs]
+    assert [(result.output, result.unknown) for result in results] == [("one two three", [])] * 30
+    assert gate.entered == 30
+
+
 async def test_python_tools_in_a_child_keep_their_rules_files_and_progress():
     async with with_plugin(hosted("tools", role="toolset")) as runtime:
         assert (await use(runtime, "pay", amount=-1))["output"] == "The amount is below 0."

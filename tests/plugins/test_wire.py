@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from callboard import CallboardError, Invalid
 from callboard.plugins.link import Call, Link
 from callboard_protocol import wire
+from callboard_protocol.codec import plain
 from callboard_protocol.errors import ActorDied, ModelError
 from callboard_protocol.messages.store import ReadHead
 from callboard_protocol.schema import schema
@@ -37,15 +38,20 @@ mangled = st.builds(lambda line, at, junk: line[:at] + junk + line[at + 1 :], fr
 extremes = st.sampled_from([b"[" * 100_000, b'{"type":"reply","id":1,"value":' + b"9" * 5000 + b"}", b"\r", b"\0"])
 
 
+def read(request):
+    wire.read_message(request.tag, plain(request.body))
+
+
 async def feed_a_link(data):
     ours, theirs = socket.socketpair()
     reader, (_, writer) = asyncio.StreamReader(), await asyncio.open_connection(sock=ours)
-    link = Link("the fuzzer", reader, writer, lambda request, message: None)
+    link = Link("the fuzzer", reader, writer, read)
     calls = [Call(ReadHead(run_id="run")) for _ in range(3)]
     for call in calls:
         link.post(call)
     running = asyncio.create_task(link.run())
-    await asyncio.get_running_loop().sock_recv(theirs.setblocking(False) or theirs, 1)
+    theirs.setblocking(False)
+    await asyncio.get_running_loop().sock_recv(theirs, 1)  # the asks have been sent
     reader.feed_data(data)
     reader.feed_eof()
     assert await running == "exited"

@@ -64,7 +64,7 @@ async def _serve(actor: Actor, source: BinaryIO, sink: BinaryIO) -> None:
         "the runtime",
         reader,
         asyncio.StreamWriter(transport, flow, None, loop),
-        lambda _, message: system.ask(HERE, message, None),
+        lambda request: system.ask(HERE, wire.read_message(request.tag, request.body), None),
         max_line=sys.maxsize,
     )
     serving = asyncio.create_task(link.run())

@@ -27,6 +27,7 @@ CHUNK = 32 * 1024
 MAX_OWED = 200_000
 MAX_STRAY = 1_000
 LOGGED_STRAY = 3
+ANSWERS = (wire.Answer, wire.Refusal)
 
 
 class Call(Work):
@@ -43,7 +44,7 @@ class Link:
         name: str,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        deliver: Callable[[wire.Request, Message[Any]], Ask[Any] | None],
+        deliver: Callable[[wire.Request], Ask[Any] | None],
         max_line: int = wire.MAX_LINE,
     ) -> None:
         self.name, self.max_line = name, max_line
@@ -115,12 +116,11 @@ class Link:
         return line
 
     def _encode_frame(self, frame: wire.Frame) -> bytes:
-        answers = isinstance(frame, wire.Answer | wire.Refusal)
-        self._owed -= answers
+        self._owed -= isinstance(frame, ANSWERS)
         try:
             return self._line(frame)
         except Overloaded as error:
-            if not isinstance(frame, wire.Answer | wire.Refusal):
+            if not isinstance(frame, ANSWERS):
                 return b""
             # No `Overloaded` here, which would claim that the work was not done.
             return wire.encode(wire.Refusal(id=frame.id, code=error.code, message=str(error)))
@@ -146,7 +146,7 @@ class Link:
             return
         if isinstance(frame, wire.Request):
             self._serve(frame)
-        elif isinstance(frame, wire.Answer | wire.Refusal):
+        elif isinstance(frame, ANSWERS):
             self._settle(frame)
         elif isinstance(frame, wire.Cancel):
             if frame.id in self._serving:
@@ -184,7 +184,7 @@ class Link:
         if self._owed > MAX_OWED:
             raise Invalid(f"has more than {MAX_OWED} asks open or unread")
         try:
-            ask = self._deliver(request, wire.read_message(request))
+            ask = self._deliver(request)
         except CallboardError as error:
             ask = Ask()
             ask.fail(error)
@@ -209,4 +209,4 @@ class Link:
         elif work is not None and (error is not None or work.cancelled()):
             self.post(wire.Refusal(id=id, code=wire.CANCELLED))
         else:
-            self.post(wire.Answer(id=id, value=work and work.result()))
+            self.post(wire.Answer(id=id, value=None if work is None else work.result()))

@@ -15,6 +15,7 @@ from typing import Any
 
 from callboard_protocol import wire
 from callboard_protocol.base import Message
+from callboard_protocol.codec import plain
 from callboard_protocol.errors import ActorDied, CallboardError, Invalid, NotFound, Overloaded
 
 from ..kernel import Ask, System
@@ -97,7 +98,8 @@ class Subprocess(StandIn):
             self._link.post(call)
         return call
 
-    def _deliver(self, request: wire.Request, message: Message[Any]) -> Ask[Any] | None:
+    def _deliver(self, request: wire.Request) -> Ask[Any] | None:
+        message = wire.read_message(request.tag, plain(request.body))
         if request.to == wire.EVERYONE:
             self.system.broadcast(message)
             return None

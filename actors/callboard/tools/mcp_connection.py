@@ -30,7 +30,7 @@ log = logging.getLogger("callboard")
 MAX_PAGES = 1_000
 CLOSING_GRACE = 10.0
 SHORTEST_SECRET_SEGMENT = 16
-_NOISY_LOGGERS = ("httpx2", "httpcore2.http11", "mcp.client.streamable_http")
+_NOISY_LOGGERS = ("httpx2", "httpcore2.http11", "mcp.client.streamable_http", "mcp.client.stdio")
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 # The SDK makes these up itself when it gets no answer that it can read.
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR, types.INVALID_REQUEST)
@@ -63,7 +63,7 @@ class Connection:
         self._session.over.set()
 
     async def open(self) -> None:
-        for name in _NOISY_LOGGERS if self._source.url else ():
+        for name in _NOISY_LOGGERS:
             logging.getLogger(name).addFilter(self.secrets)
         session = await self._connected()
         if session.client is None:
