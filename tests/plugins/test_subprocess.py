@@ -11,6 +11,7 @@ from callboard.cli.demo import TASK, demo_agent
 from callboard.kernel import system
 from callboard.testing import call
 from callboard_protocol.errors import ActorDied
+from callboard_protocol.messages.memory import Recall, Remember, Scope
 from callboard_protocol.roles import REPLACEABLE
 from tests.plugins.hosted import working_agent
 from tests.plugins.support import EXAMPLES, caller, hosted, is_alive, node, outcome_of, start_call, unruly, use
@@ -26,8 +27,10 @@ async def run_demo(store, actors):
         run = await runtime.start("travel", TASK, run_id="run", session_id="session", user_id="ada")
         result = await run.result()
         events = [(event.seq, event.step, event.type, event.payload) for event in await journal(run)]
-        await runtime.memory.remember("Likes trains", user_id="ada")
-        return result.output, events, [memory.text for memory in await runtime.memory.recall("trains", user_id="ada")]
+        ada = Scope(user_id="ada")
+        await runtime.engine.ask("memory", Remember(scope=ada, text="Likes trains"))
+        [memory] = await runtime.engine.ask("memory", Recall(scope=ada, query="trains"))
+        return result.output, events, memory.text
 
 
 @pytest.mark.parametrize("roles", [*([role] for role in REPLACEABLE), REPLACEABLE], ids="+".join)
