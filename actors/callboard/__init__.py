@@ -28,6 +28,7 @@ from .spec.compaction import Compaction, KeepFields, KeepLast, ShrinkResults, Su
 from .spec.hooks import Hooks, RunContext
 from .spec.mcp import MCP
 from .spec.model import LocalModel, Model
+from .spec.prices import Price
 from .spec.tool import Tool, tool
 from .spec.tool_context import Deferred, ToolContext
 from .tools import Toolset
@@ -57,6 +58,7 @@ __all__ = [
     "NotFound",
     "Overloaded",
     "Plan",
+    "Price",
     "Result",
     "Run",
     "RunContext",

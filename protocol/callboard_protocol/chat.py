@@ -1,10 +1,13 @@
 """A conversation with a model, in no provider's dialect."""
 
+import re
 from functools import cached_property
 from typing import Any, Literal
 
-from .base import Frozen
-from .codec import digest, loads, plain
+from .base import Frozen, trusted
+from .codec import MAX_DEPTH, digest, loads, plain
+
+_EXPONENT = re.compile(r"\d[eE]").search
 
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 
@@ -88,6 +91,9 @@ class ChatMessage(Frozen):
         return {}
 
 
+new_message = trusted(ChatMessage)
+
+
 class ToolSpec(Frozen):
     """What the model and the engine know of a tool."""
 
@@ -116,8 +122,13 @@ class Definition(Frozen):
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
     """A call's arguments however the server spelt them, or None if they are no JSON object."""
-    value: Any = text
-    for _ in range(3):  # some servers encode them twice
+    try:
+        value = loads(text)
+    except ValueError:
+        return None if text.strip() else {}
+    if type(value) is dict and len(text) < 2 * MAX_DEPTH and not _EXPONENT(text):
+        return value  # too short to be nested too deeply, and with no number that could overflow
+    for _ in range(2):  # some servers encode them twice
         if not isinstance(value, str):
             break
         try:

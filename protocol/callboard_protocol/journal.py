@@ -1,11 +1,16 @@
 """The journal's text: one JSON object a line, one line an event."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .codec import loads
 from .errors import StoreError
 from .events import FACTS, Event, Fact
+
+F = TypeVar("F", bound=Fact)
+
+_CONSTANTS: dict[int, str] = {}
+_KEPT: list[Fact] = []
 
 
 class Line(NamedTuple):
@@ -26,9 +31,16 @@ class Line(NamedTuple):
         )
 
 
+def constant(fact: F) -> F:
+    """Encode a fact that is recorded over and over just once. It is kept for good."""
+    _CONSTANTS[id(fact)] = fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
+    _KEPT.append(fact)
+    return fact
+
+
 def encode_line(seq: int, timestamp: str, step: str, fact: Fact) -> str:
     """`timestamp` and `step` come as JSON, since many lines in a row share them."""
-    payload = fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
+    payload = _CONSTANTS.get(id(fact)) or fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
     return f'{{"seq":{seq},"timestamp":{timestamp},"step":{step},"type":"{fact.tag}","payload":{payload}}}\n'
 
 

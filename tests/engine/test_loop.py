@@ -157,15 +157,17 @@ async def test_tokens_are_live_only_and_come_before_their_reply(store):
     assert [(event.seq, event.payload["text"]) for event in tokens] == [(None, "one "), (None, "two "), (None, "three")]
 
 
-async def test_a_reader_that_falls_far_behind_loses_no_stored_event():
-    agent = agent_with(call("echo"), "word " * 10_000, tools=[echo])
+@pytest.mark.parametrize("word", [4, 500])
+async def test_a_reader_far_behind_loses_no_stored_event_and_gets_all_of_a_replys_tokens_or_none(word):
+    agent = agent_with(call("echo"), text := ("w" * word + " ") * 10_000, tools=[echo])
     async with Runtime([agent], store=":memory:") as runtime:
         run = await runtime.start(agent, "go", stream=True)
         stream = run.events()
         events = [await anext(stream)]
         await run.result()
         events += [event async for event in stream]
-        assert events == await journal(run)
+        assert [event for event in events if event.seq] == await journal(run)
+    assert "".join(event.payload["text"] for event in events if not event.seq) == (text if word == 4 else "")
 
 
 class City(BaseModel):

@@ -459,4 +459,4 @@ async def test_progress_is_journalled_before_the_result():
 
 
 async def test_the_model_is_told_when_a_result_fails_its_check():
-    assert "failed its check" in await outcome_of(lambda: [], check=bool)
+    assert "failed its check" in await outcome_of(lambda: "", check=bool)

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from callboard_protocol.errors import CallboardError
-from callboard_protocol.fold import fold
+from callboard_protocol.fold import begin, fold
 from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.budgets import Settle
 from callboard_protocol.messages.executor import Abandon, Drive, Nudge, Parked, Progress
 from callboard_protocol.messages.lifecycle import Drain
-from callboard_protocol.messages.store import ReadFamily, Snapshot
+from callboard_protocol.messages.store import Mail, ReadFamily
+from callboard_protocol.state import Family
 
 from ..kernel import Actor, handles
 from ..spec.agent import Agent
@@ -35,15 +36,12 @@ class Executor(Actor):
     @handles
     async def drive(self, message: Drive) -> Parked:
         run_id, drivers = message.lease.run_id, self._drivers
-        if message.start is None:
-            stored = await self._host.ask("store", ReadFamily(run_id=run_id))
-        else:
-            stored = Snapshot(events=message.start)
         driver = None
         try:
-            [family] = fold(decode_lines(stored.events))
-            mail = stored.mail
-            del stored
+            if message.start is None:
+                family, mail = await self._load(run_id)
+            else:
+                family, mail = begin(None, *message.start), ()
             if message.lease.crashed and family.root.start.budget is not None:
                 await self._host.ask("store", Settle(root_id=run_id))
             live = Live(self._host, message.lease, family)
@@ -59,6 +57,11 @@ class Executor(Actor):
         finally:
             if driver is not None and drivers.get(run_id) is driver:
                 del drivers[run_id]
+
+    async def _load(self, run_id: str) -> tuple[Family, tuple[Mail, ...]]:
+        stored = await self._host.ask("store", ReadFamily(run_id=run_id))
+        [family] = fold(decode_lines(stored.events))
+        return family, stored.mail
 
     @handles
     def nudge(self, message: Nudge) -> None:

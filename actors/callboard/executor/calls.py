@@ -1,23 +1,28 @@
 """Taking one call from proposed to settled: screen, check, hold or start, run, record."""
 
 import contextlib
+from collections.abc import Awaitable
 from typing import Any
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
-from callboard_protocol.chat import ToolSpec
+from callboard_protocol.base import trusted
+from callboard_protocol.chat import FileRef, ToolSpec
 from callboard_protocol.codec import digest, dumps
 from callboard_protocol.commands import Resolve
 from callboard_protocol.decide import Do, unanswered
 from callboard_protocol.errors import Blocked, CallboardError, Failure
 from callboard_protocol.messages.store import Blob, Post, ReadUnknown
 from callboard_protocol.messages.tools import CheckCall, RunTool, ToolOutcome, Verdict
-from callboard_protocol.state import CallState, RunState, StepState
+from callboard_protocol.state import CallState
 
 from ..spec.agent import Agent
 from . import children
 from .effects import STORED
 from .live import Live
+
+_check_call, _run_tool = trusted(CheckCall), trusted(RunTool)
+_started, _result = trusted(ev.ToolStarted), trusted(ev.ToolResult)
 
 
 async def make_call(live: Live, action: Do) -> None:
@@ -26,17 +31,18 @@ async def make_call(live: Live, action: Do) -> None:
     if step.spec.type == "agent":
         await children.delegate(live, run, step, call, call.name, call.arguments)
         return
-    toolset = await live.toolset(step.agent)
+    toolset = live.toolsets.get(step.agent) or await live.toolset(step.agent)
     agent, spec, arguments = toolset.agent, toolset.by_name.get(call.name), call.arguments
-    if outdated := _outdated(call, spec):
+    if (call.starts or call.hold) and (outdated := _outdated(call, spec)):
         live.record(run, step, outdated)
         return
     if not call.screened and "before_tool" in agent.hooks:
         arguments = await live.screen(agent, "before_tool", arguments, run, call.name)
         if not isinstance(arguments, dict):
             raise Blocked("the before_tool hook must give the arguments as a dict")
-    check = CheckCall(
-        run=live.info(run),
+    info = live.info(run)
+    check = _check_call(
+        run=info,
         agent=agent.name,
         call_id=call.id,
         key=call.key,
@@ -56,11 +62,31 @@ async def make_call(live: Live, action: Do) -> None:
     if call.name in live.inherited:  # it may have been resolved since we looked
         unknown = await live.host.ask("store", ReadUnknown(session_id=run.start.session_id))
         live.inherited = frozenset(one.tool for one in unknown if one.run_id not in live.family.runs)
-    attempt = _Attempt(
-        live, run, step, call, spec, verdict, arguments if verdict.arguments is None else verdict.arguments
+    if verdict.arguments is not None:
+        arguments = verdict.arguments
+    attempt = _Attempt(live, action, spec, verdict, arguments)
+    if (
+        verdict.needs_approval or live.inherited or live.family.root.start.rehearsal or live.family.unknown
+    ) and attempt.is_held():
+        return
+    if spec.agent is not None:
+        await attempt.involve(spec.agent)
+        return
+    message = _run_tool(
+        run=info,
+        agent=agent.name,
+        call_id=call.id,
+        key=call.key,
+        name=call.name,
+        arguments=arguments,
+        source=attempt.source() if call.name == wording.READ_RESULT else None,
     )
-    if not attempt.is_held():
-        await attempt.carry_out(agent)
+    timeout = step.spec.timeout if step.spec.timeout and step.spec.type == "tool" else spec.timeout
+    outcome = await live.host.dispatch(live.host.system, message, spec, timeout, attempt.start, attempt.late)
+    if outcome is not None and "after_tool" in agent.hooks and outcome.status in ("ok", "error"):
+        outcome = await attempt.screened(agent, outcome)
+    if outcome is not None and call.status == "started":
+        live.ledger.record(run, step, attempt.fact(outcome))
 
 
 def _outdated(call: CallState, spec: ToolSpec | None) -> ev.Fact | None:
@@ -95,17 +121,9 @@ class _Attempt:
 
     __slots__ = "arguments", "call", "live", "run", "spec", "step", "verdict"
 
-    def __init__(
-        self,
-        live: Live,
-        run: RunState,
-        step: StepState,
-        call: CallState,
-        spec: ToolSpec,
-        verdict: Verdict,
-        arguments: dict[str, Any],
-    ) -> None:
-        self.live, self.run, self.step, self.call = live, run, step, call
+    def __init__(self, live: Live, action: Do, spec: ToolSpec, verdict: Verdict, arguments: dict[str, Any]) -> None:
+        assert action.step is not None and action.call is not None
+        self.live, self.run, self.step, self.call = live, action.run, action.step, action.call
         self.spec, self.verdict, self.arguments = spec, verdict, arguments
 
     def is_held(self) -> bool:
@@ -139,50 +157,27 @@ class _Attempt:
         live.record(self.run, self.step, held)
         return True
 
-    async def carry_out(self, agent: Agent[Any]) -> None:
-        live, run, step, call, spec = self.live, self.run, self.step, self.call, self.spec
-        if spec.agent is not None and not spec.handoff:
-            await children.delegate(live, run, step, call, spec.agent, self.arguments)
-            return
-        if spec.agent is not None:
-            self._record_start()
-            handed = f"The {spec.agent} agent has the conversation now."
-            live.record(run, step, ev.ToolResult(call_id=call.id, output=handed, handoff=spec.agent))
-            return
-        message = RunTool(
-            run=live.info(run),
-            agent=agent.name,
-            call_id=call.id,
-            key=call.key,
-            name=call.name,
-            arguments=self.arguments,
-            source=self._source() if call.name == wording.READ_RESULT else None,
-        )
-        timeout = (step.spec.type == "tool" and step.spec.timeout) or spec.timeout
-        outcome = await live.host.dispatch(live.host.system, message, spec, timeout, self._start, self._late)
-        if outcome is not None and "after_tool" in agent.hooks and outcome.status in ("ok", "error"):
-            outcome = await self._screened(agent, outcome)
-        if outcome is not None and call.status == "started":
-            live.record(run, step, self._fact(outcome))
+    async def involve(self, agent: str) -> None:
+        """Start a child run of the agent, or hand it the conversation."""
+        live, run, step, call = self.live, self.run, self.step, self.call
+        if not self.spec.handoff:
+            await children.delegate(live, run, step, call, agent, self.arguments)
+        elif self.start() is not None:
+            handed = f"The {agent} agent has the conversation now."
+            live.record(run, step, ev.ToolResult(call_id=call.id, output=handed, handoff=agent))
 
-    async def _start(self) -> bool:
+    def start(self) -> Awaitable[None] | None:
         """With the permit in hand. A sibling's outcome may have become unknown while we waited for it."""
-        if self.call.status != "proposed" or self.run.stopping or self.live.family.halt or self.live.host.draining:
-            return False
-        if self.is_held():
-            return False
-        self._record_start()
-        await STORED
-        return True
+        live, call = self.live, self.call
+        if call.status != "proposed" or self.run.stopping or live.family.halt or live.host.draining:
+            return None
+        if live.family.unknown and self.is_held():
+            return None
+        started = _started(call_id=call.id, name=call.name, arguments=self.arguments, idempotent=self.spec.idempotent)
+        live.ledger.record(self.run, self.step, started)
+        return STORED
 
-    def _record_start(self) -> None:
-        call = self.call
-        started = ev.ToolStarted(
-            call_id=call.id, name=call.name, arguments=self.arguments, idempotent=self.spec.idempotent
-        )
-        self.live.record(self.run, self.step, started)
-
-    def _source(self) -> tuple[str, int] | None:
+    def source(self) -> tuple[str, int] | None:
         wanted = str(self.arguments.get("call_id"))
         earlier = self.live.family.calls.get(wanted)
         if earlier is not None:
@@ -191,7 +186,7 @@ class _Attempt:
             source = self.live.history_for(self.run).results.get(wanted)
         return source if source and source[1] else None
 
-    async def _screened(self, agent: Agent[Any], outcome: ToolOutcome) -> ToolOutcome:
+    async def screened(self, agent: Agent[Any], outcome: ToolOutcome) -> ToolOutcome:
         """The tool has run, so a block withholds its result but does not call it a failure."""
         try:
             output = await self.live.screen(agent, "after_tool", outcome.output, self.run, self.call.name)
@@ -204,26 +199,30 @@ class _Attempt:
             pins = {k: kept.get(k) if outcome.output.get(k) == v else v for k, v in pins.items()}
         return outcome.model_copy(update={"output": output, "pins": pins})
 
-    def _fact(self, outcome: ToolOutcome) -> ev.Fact:
+    def fact(self, outcome: ToolOutcome) -> ev.Fact:
         call = self.call
         if outcome.status == "unknown":
             return unanswered(call, outcome.code or "unknown", str(outcome.output), retry=True)
         if outcome.status == "deferred":
             return ev.ToolDeferred(call_id=call.id, note=outcome.output)
-        session_id = self.run.start.session_id
-        self.live.ledger.blobs += (Blob(session_id=session_id, hash=f.ref.hash, data=f.data) for f in outcome.files)
-        return ev.ToolResult(
+        files: tuple[FileRef, ...] = ()
+        for file in outcome.files:
+            files += (file.ref,)
+            self.live.ledger.blobs.append(
+                Blob(session_id=self.run.start.session_id, hash=file.ref.hash, data=file.data)
+            )
+        return _result(
             call_id=call.id,
             status=outcome.status,
             code=outcome.code,
             output=outcome.output,
             shown=wording.shown_of(outcome.output, self.spec.max_result_chars),
-            files=tuple(file.ref for file in outcome.files),
+            files=files,
             check=outcome.check,
             pins=outcome.pins,
         )
 
-    def _late(self, outcome: ToolOutcome) -> None:
+    def late(self, outcome: ToolOutcome) -> None:
         """An abandoned tool has answered after all. The run may be anywhere by now, so this goes by mail."""
         if not self.spec.idempotent and outcome.status in ("ok", "error"):
             self.live.host.spawn(self._post_late(outcome))
@@ -232,7 +231,7 @@ class _Attempt:
         host = self.live.host
         with contextlib.suppress(CallboardError):
             if "after_tool" in (agent := host.agent(self.step.agent)).hooks:
-                outcome = await self._screened(agent, outcome)
+                outcome = await self.screened(agent, outcome)
             command = Resolve(
                 call_id=self.call.id,
                 output=outcome.output,

@@ -13,14 +13,14 @@ from callboard_protocol.chat import ChatMessage
 from callboard_protocol.errors import Invalid
 from callboard_protocol.session import Session, window
 from callboard_protocol.state import StepState
-from callboard_protocol.tokens import MESSAGE_OVERHEAD, message_tokens, text_tokens
+from callboard_protocol.tokens import MESSAGE_OVERHEAD, TOKEN, message_tokens, text_tokens, weight
 
 from ..spec.compaction import Compaction, Strategy
 
 log = logging.getLogger("callboard")
 
-# Our count errs high, so a lower report is believed, but not one so low that it must be a stub's.
-MIN_SCALE, MAX_SCALE = 0.75, 4.0
+# Our count errs high, so a lower report is believed in part, and not at all if it must be a stub's.
+UNBELIEVABLE, MIN_SCALE, MAX_SCALE = 0.4, 0.75, 4.0
 AFTER_OVERFLOW = 0.7
 READER_TOKENS = 200
 """About what offering `read_result` adds to a request."""
@@ -29,7 +29,7 @@ READER_TOKENS = 200
 class Window:
     """The messages that a step would send now."""
 
-    __slots__ = "_base", "_seen", "_version", "messages", "positions", "tokens"
+    __slots__ = "_base", "_seen", "_version", "_weight", "messages", "positions", "tokens"
 
     def __init__(self) -> None:
         self._version: object = None
@@ -41,16 +41,18 @@ class Window:
             self._version, self._base, self._seen = version, len(session.messages), len(step.messages)
             self.positions = [position for position, _ in numbered]
             self.messages = [message for _, message in numbered]
-            self.tokens = sum(map(message_tokens, self.messages))
-        for message in step.messages[self._seen :]:
-            self.positions.append(self._base + self._seen)
-            self.messages.append(message)
-            self.tokens += message_tokens(message)
-            self._seen += 1
+            self._weight = weight(self.messages)
+        elif new := step.messages[self._seen :]:
+            self.positions += range(self._base + self._seen, self._base + len(step.messages))
+            self.messages += new
+            self._weight += weight(new)
+            self._seen = len(step.messages)
+        self.tokens = self._weight // TOKEN + 1
 
 
 def scale_of(session: Session, step: StepState) -> float:
-    return min(max(step.scale or session.scale or 1, MIN_SCALE), MAX_SCALE)
+    scale = step.scale or session.scale or 1
+    return 1 if scale < UNBELIEVABLE else min(max(scale, MIN_SCALE), MAX_SCALE)
 
 
 def corrected(session: Session, step: StepState, tokens: int) -> int:

@@ -24,6 +24,7 @@ class Offer:
         self.hash = digest(text)[:16]
         self.blob: Blob | None = Blob(session_id="", hash=self.hash, data=text.encode())
         """Until it is known to be stored."""
+        self.instruction_tokens = text_tokens(definition.instructions or "")
         tools = [[tool.name, tool.description, tool.parameters] for tool in definition.tools]
         self.tokens = text_tokens(dumps([tools, definition.output_schema])) + 25 * len(tools)
 

@@ -13,18 +13,18 @@ from typing import Any
 
 from callboard_protocol import decide
 from callboard_protocol import events as ev
-from callboard_protocol.decide import Do, Record, move
+from callboard_protocol.decide import Do, Record, move, next_for_run, next_for_step
 from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreError
 from callboard_protocol.messages.budgets import Settle
 from callboard_protocol.messages.executor import Parked, Progress
 from callboard_protocol.messages.feed import Stalled
 from callboard_protocol.messages.store import Append, Mail, ReadMail, ReadUnknown
 from callboard_protocol.messages.tools import CloseRun, OpenRun
-from callboard_protocol.state import CallState, RunState, StepState
+from callboard_protocol.state import StepState
 from callboard_protocol.views import outcome
 
 from . import calls, models, planning
-from .effects import in_task
+from .effects import Effect, in_task
 from .live import Live
 
 log = logging.getLogger("callboard")
@@ -94,9 +94,9 @@ class Driver:
     async def drive(self, mail: tuple[Mail, ...]) -> Parked:
         live = self.live
         try:
-            if live.lease.epoch > 1:
+            if not self._has_session:
                 live.record_all(decide.recover(live.family, live.lease.crashed))
-            self._obey(mail)
+                self._obey(mail)
             await self._begin()
             await self._loop()
             claimable = await self._release()
@@ -115,13 +115,15 @@ class Driver:
         live.stir_all()
         while True:
             live.ledger.tick()
-            effects.resume(self._finished)
+            if effects.ready:
+                effects.resume()
             if self._unread:
                 await self._read_mail()
             if self._abandoned:
                 effects.cancel_all()
                 live.record_all(decide.recover(live.family, crashed=False))
-            self._advance()
+            if live.stirred or effects.ended or live.ledger.now >= self._alarm:
+                self._advance()
             if live.family.halt is not None or live.host.draining:
                 effects.cancel_all(spare_begun=True)
             if not effects.running:
@@ -166,7 +168,7 @@ class Driver:
         with contextlib.suppress(StoreError):  # it is still there at the next nudge
             mail = await live.host.ask("store", ReadMail(run_id=live.lease.run_id))
             live.ledger.tick()
-            live.effects.resume(self._finished)
+            live.effects.resume()
             self._obey(mail)
             await self._begin()
 
@@ -182,59 +184,55 @@ class Driver:
 
     def _advance(self) -> None:
         live = self.live
-        family, now = live.family, live.ledger.now
+        family, effects, now = live.family, live.effects, live.ledger.now
         if now >= self._alarm:
             self._alarm = math.inf
             live.stir_all()
-        while live.stirred:
+        while live.stirred or effects.ended:
+            ended, effects.ended = effects.ended, []
+            for action, error in ended:
+                live.stirred[action.step or action.run] = action.run
+                if error is not None:
+                    self._failed(action, error)
             stirred, live.stirred = live.stirred, {}
             for subject, run in stirred.items():
                 if type(subject) is StepState:
-                    actions = decide.next_for_step(family, run, subject, now)
+                    actions = next_for_step(family, run, subject, now)
                 else:
-                    actions = decide.next_for_run(family, run, now)
-                for action in actions:
-                    if isinstance(action, Record):
-                        live.record(action.run, action.step, action.fact)
-                    else:
-                        self._perform(action)
+                    actions = next_for_run(family, run, now)
+                for one in actions:
+                    if isinstance(one, Record):
+                        live.record(one.run, one.step, one.fact)
+                    elif one.what == "alarm":
+                        self._set_alarm(one.at)
+                    elif (target := one.call or one.step or run) not in effects.running and self._may_start(one):
+                        effects.step(Effect(effects, target, one, _EFFECTS[one.what](live, one)))
 
-    def _perform(self, action: Do) -> None:
+    def _may_start(self, action: Do) -> bool:
         live = self.live
-        subject = action.call or action.step or action.run
-        if action.what == "alarm":
-            self._set_alarm(action.at)
-        elif subject in live.effects.running or action.run.stopping or live.family.halt:
-            return
-        elif self._clerk or action.run.status != "running" or (live.host.draining and action.what not in _NO_CALL):
+        if action.run.stopping or live.family.halt:
+            return False
+        if self._clerk or action.run.status != "running" or (live.host.draining and action.what not in _NO_CALL):
             self._held_back = True
-        elif live.effects.start(subject, self._guarded(action)):
-            live.stirred[action.step or action.run] = action.run
+            return False
+        return True
 
-    async def _guarded(self, action: Do) -> None:
+    def _failed(self, action: Do, error: CallboardError) -> None:
         live, run, step, call = self.live, action.run, action.step, action.call
-        try:
-            await _EFFECTS[action.what](live, action)
-        except Closed:
-            self._clerk = True  # leave the call to whoever takes the run next
-        except CallboardError as error:
-            if call is not None:
+        if isinstance(error, Closed) and live.host.draining:
+            return  # the call is left to whoever takes the run next
+        if call is not None:
+            if call.status == "proposed":
                 failed = ev.ToolResult(call_id=call.id, status="error", code=error.code, output=f"Not run: {error}")
-                if call.status == "proposed":
-                    live.record(run, step, failed)
-            elif step is not None:
+                live.record(run, step, failed)
+        elif step is not None:
+            if step.status == "running":
                 live.record(run, step, ev.StepFailed(error=error.failure))
-            elif action.what == "plan":
-                live.record(run, None, ev.Setback(reason=error.failure, final=True))
-            else:
-                live.record(run, None, ev.Stop(reason=error.failure))
-
-    def _finished(self, subject: CallState | StepState | RunState) -> None:
-        runs = self.live.family.runs
-        if isinstance(subject, CallState):
-            self.live.stirred[runs[subject.run_id].steps[subject.step_id]] = runs[subject.run_id]
-        else:
-            self.live.stirred[subject] = subject if isinstance(subject, RunState) else runs[subject.run_id]
+        elif run.end is None and run.stopping is None:
+            planning = action.what == "plan"
+            live.record(
+                run, None, ev.Setback(reason=error.failure, final=True) if planning else ev.Stop(reason=error.failure)
+            )
 
     def _set_alarm(self, at: float) -> None:
         if at < self._alarm:

@@ -7,18 +7,22 @@ effect may await only futures: anything that needs a task of its own goes throug
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
+
+from callboard_protocol.decide import Do
+from callboard_protocol.errors import CallboardError
 
 T = TypeVar("T")
 
 
 class Effect:
-    __slots__ = "awaiting", "begun", "coroutine", "owner", "subject"
+    __slots__ = "action", "awaiting", "begun", "coroutine", "owner", "subject"
 
-    def __init__(self, owner: "Effects", subject: Any, coroutine: Coroutine[Any, Any, None]) -> None:
+    def __init__(self, owner: "Effects", subject: Any, action: Do, coroutine: Coroutine[Any, Any, None]) -> None:
         self.owner = owner
         self.subject = subject
+        self.action = action
         self.coroutine = coroutine
         self.awaiting: asyncio.Future[Any] | None = None
         self.begun = False
@@ -30,34 +34,45 @@ class Effect:
 
 
 class _Stored:
-    def __await__(self) -> Generator[None, None, None]:
-        yield
+    def __await__(self) -> Any:
+        return iter((None,))
 
 
-STORED = _Stored()
+STORED: Awaitable[None] = _Stored()
 """Await this to go on only once everything recorded so far is durable."""
 
 
 class Effects:
-    __slots__ = "_waker", "after_commit", "ready", "running"
+    __slots__ = "_waker", "after_commit", "ended", "ready", "running"
 
     def __init__(self) -> None:
         self.running: dict[Any, Effect] = {}
         self.ready: list[Effect] = []
         self.after_commit: list[Effect] = []
+        self.ended: list[tuple[Do, CallboardError | None]] = []
         self._waker: asyncio.Future[None] | None = None
 
-    def start(self, subject: Any, coroutine: Coroutine[Any, Any, None]) -> bool:
-        """Run it until it first waits. True if it has already finished."""
-        return self._step(Effect(self, subject, coroutine))
+    def step(self, effect: Effect) -> None:
+        """Run it until it next waits. While it runs it is not in `running`, so it cannot cancel itself."""
+        try:
+            effect.awaiting = awaited = effect.coroutine.send(None)
+        except StopIteration:
+            self.ended.append((effect.action, None))
+        except CallboardError as error:
+            self.ended.append((effect.action, error))
+        else:
+            self.running[effect.subject] = effect
+            if awaited is None:
+                effect.begun = True
+                self.after_commit.append(effect)
+            else:
+                awaited.add_done_callback(effect)
 
-    def resume(self, finished: Callable[[Any], None]) -> None:
+    def resume(self) -> None:
         ready, self.ready = self.ready, []
         for effect in ready:
             if self.running.get(effect.subject) is effect:
-                del self.running[effect.subject]
-                if self._step(effect):
-                    finished(effect.subject)
+                self.step(self.running.pop(effect.subject))
 
     def cancel(self, subject: Any) -> None:
         if effect := self.running.pop(subject, None):
@@ -72,25 +87,14 @@ class Effects:
                 self.cancel(subject)
 
     def wait(self) -> asyncio.Future[None]:
-        self._waker = asyncio.get_running_loop().create_future()
+        self._waker = asyncio.Future()
         return self._waker
 
     def wake(self) -> None:
-        if self._waker is not None and not self._waker.done():
-            self._waker.set_result(None)
-
-    def _step(self, effect: Effect) -> bool:
-        try:
-            effect.awaiting = awaited = effect.coroutine.send(None)
-        except StopIteration:
-            return True
-        self.running[effect.subject] = effect
-        if awaited is None:
-            effect.begun = True
-            self.after_commit.append(effect)
-        else:
-            awaited.add_done_callback(effect)
-        return False
+        if self._waker is not None:
+            waker, self._waker = self._waker, None
+            if not waker.done():
+                waker.set_result(None)
 
 
 def in_task(coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:

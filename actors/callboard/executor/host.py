@@ -13,7 +13,7 @@ from .definitions import Definitions
 from .sessions import Sessions
 
 Dispatch = Callable[
-    [System, RunTool, ToolSpec, float, Callable[[], Awaitable[bool]], Callable[[ToolOutcome], None]],
+    [System, RunTool, ToolSpec, float, Callable[[], Awaitable[None] | None], Callable[[ToolOutcome], None]],
     Awaitable[ToolOutcome | None],
 ]
 """The Supervisor's way to run a tool within its limits."""

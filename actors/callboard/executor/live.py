@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from callboard_protocol import events as ev
+from callboard_protocol.base import trusted
 from callboard_protocol.decide import Record
 from callboard_protocol.messages.store import Lease
 from callboard_protocol.messages.tools import ListTools, RunInfo
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
     from .context import Window
 
 NO_SESSION = Session()
+_info = trusted(RunInfo)
 _STIRS_EVERYTHING = (ev.Stop, ev.Resumed, ev.Retried)
 
 
 class Live:
     __slots__ = (
         "_infos",
-        "_toolsets",
         "effects",
         "family",
         "host",
@@ -36,6 +37,7 @@ class Live:
         "reserved",
         "session",
         "stirred",
+        "toolsets",
         "windows",
     )
 
@@ -53,22 +55,25 @@ class Live:
         self.windows: dict[StepState, Window] = {}
         self.reserved: dict[StepState, tuple[RunState, dict[str, float]]] = {}
         """By limit, the most that each model call under way can use."""
-        self._infos: dict[str, RunInfo] = {}
-        self._toolsets: dict[str, Toolset] = {}
+        self._infos: dict[RunState, RunInfo] = {}
+        self.toolsets: dict[str, Toolset] = {}
 
     def record(self, run: RunState, step: StepState | None, fact: ev.Fact) -> None:
-        """Append and fold a fact, and stop any work that it makes pointless."""
+        """Append and fold a fact, and stop any work that it makes pointless.
+
+        An effect whose fact concerns nothing but its own subject can go straight to the ledger.
+        """
         self.ledger.record(run, step, fact)
         self.stirred[step or run] = run
-        if type(fact) is ev.ToolResult:
-            self.effects.cancel(self.family.calls[fact.call_id])
-        elif type(fact) is ev.Transition:
+        if type(fact) is ev.Transition:
             if step is None:
                 self.stir(run)
             elif fact.scope == "step":
                 self.stirred[run] = run
                 self.effects.cancel(step)
                 self.windows.pop(step, None)
+        elif type(fact) is ev.ToolResult:
+            self.effects.cancel(self.family.calls[fact.call_id])
         elif type(fact) is ev.RunEnd:
             self.effects.cancel(run)
             if run.start.parent_id is not None and run.start.parent_step is not None:
@@ -96,9 +101,9 @@ class Live:
         return self.session if run is self.family.root else NO_SESSION
 
     def info(self, run: RunState) -> RunInfo:
-        if run.id not in self._infos:
+        if run not in self._infos:
             start = run.start
-            self._infos[run.id] = RunInfo(
+            self._infos[run] = _info(
                 run_id=run.id,
                 root_id=self.lease.run_id,
                 epoch=self.lease.epoch,
@@ -107,14 +112,14 @@ class Live:
                 agent=start.agent,
                 context=start.context,
             )
-        return self._infos[run.id]
+        return self._infos[run]
 
     async def toolset(self, name: str) -> Toolset:
-        if name not in self._toolsets:
+        if name not in self.toolsets:
             agent = self.host.agent(name)
             specs = await self.host.ask("tools", ListTools(agent=name))
-            self._toolsets[name] = self.host.definitions.toolset(agent, specs)
-        return self._toolsets[name]
+            self.toolsets[name] = self.host.definitions.toolset(agent, specs)
+        return self.toolsets[name]
 
     def screen(self, agent: Agent[Any], point: str, value: Any, run: RunState, tool: str | None = None) -> Any:
         """An awaitable of `value` after the agent's hooks at `point`, which must exist."""

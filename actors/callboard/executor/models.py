@@ -1,9 +1,11 @@
 """One model call: build the request, make it fit, journal it, ask, journal the reply."""
 
+import re
 from typing import Any
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import ChatMessage, Reply, ToolCall
 from callboard_protocol.codec import as_text, digest
 from callboard_protocol.decide import Do
@@ -22,15 +24,17 @@ from .planning import typed_as
 
 BACKSTOP = 4 * 3600.0
 """For a model actor that never answers. The built-in one keeps much shorter clocks of its own."""
-MAX_CALL_ID = 128
 DOUBT = 1.5
 """A request this far over a budget that the user did not set is sent anyway, since our count errs high."""
+
+_is_id = re.compile(r'[!"$-~]{1,128}').fullmatch  # visible ASCII but for "#", which marks the calls of plan steps
+_request, _complete, _response = trusted(ev.ModelRequest), trusted(Complete), trusted(ev.ModelResponse)
 
 
 async def ask_model(live: Live, action: Do) -> None:
     run, step = action.run, action.step
     assert step is not None
-    toolset = await live.toolset(step.agent)
+    toolset = live.toolsets.get(step.agent) or await live.toolset(step.agent)
     agent, session = toolset.agent, live.history_for(run)
     if not agent.models:
         raise Invalid(f"agent {agent.name!r} has no model; give it model=...", code="no_model")
@@ -52,13 +56,17 @@ async def ask_model(live: Live, action: Do) -> None:
     view.update(session, step, definition)
     if step.request is None and "before_model" in agent.hooks and await _screen_request(live, run, step, agent):
         view.update(session, step, definition)
-    fixed = offer.tokens + (text_tokens(instructions) + MESSAGE_OVERHEAD if instructions else 0)
+    fixed = (
+        offer.tokens
+        + MESSAGE_OVERHEAD
+        + (offer.instruction_tokens if definition is offer.hash else text_tokens(instructions))
+    )
     if step.request is None and _made_room(live, run, step, toolset, fixed):
         return
-    asked = ev.ModelRequest(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens)
+    asked = _request(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens)
     fields = {
         "instructions": instructions,
-        "messages": view.messages,
+        "messages": tuple(view.messages),
         "tools": offer.definition.tools,
         "output_schema": offer.definition.output_schema,
         "stream": run.start.stream,
@@ -106,7 +114,7 @@ async def _summarise(live: Live, run: RunState, step: StepState, toolset: Toolse
     asked = ev.ModelRequest(definition=offer.hash, messages=1, tokens=tokens, summary=budget)
     fields = {
         "instructions": instructions,
-        "messages": [ChatMessage(role="user", content=text)],
+        "messages": (ChatMessage(role="user", content=text),),
         "max_output_tokens": max(2 * size, budget // 8),  # reasoning counts against it too
     }
     await _call(live, run, step, toolset.agent, offer, asked, fields, longest=size)
@@ -131,12 +139,12 @@ async def _call(
         fields["max_output_tokens"] = min(fields.get("max_output_tokens", 2**31), reservation.output_tokens)
     try:
         if step.request is None or step.request != asked:  # after a crash, the stored request still stands
-            live.record(run, step, asked)
+            live.ledger.record(run, step, asked)
         if offer.blob is not None:
             live.ledger.blobs.append(offer.blob)
         await STORED
         offer.blob = None
-        request = Complete(
+        request = _complete(
             agent=agent.name,
             run_id=run.id,
             session_id=run.start.session_id,
@@ -150,7 +158,7 @@ async def _call(
         except CallboardError as error:
             if reservation is not None:
                 reservation.unused()
-            if isinstance(error, Closed):
+            if isinstance(error, Closed) and live.host.draining:
                 raise
             live.record(run, step, ev.ModelFailed(error=error.failure))
             return
@@ -163,53 +171,46 @@ async def _call(
                 usage=reply.usage,
                 finish=reply.finish,
             )
-        await _receive(live, run, step, agent, reply)
+        if "after_model" in agent.hooks:
+            reply = await _screen_reply(live, run, step, agent, reply)
+        live.ledger.record(run, step, _response(reply=_with_usable_calls(live, step, reply) if reply.calls else reply))
     finally:
         if reservation is not None:
             reservation.close()
 
 
-async def _receive(live: Live, run: RunState, step: StepState, agent: Agent[Any], reply: Reply) -> None:
-    if "after_model" in agent.hooks:
-        try:
-            text = as_text(await live.screen(agent, "after_model", reply.text, run))
-        except Blocked:  # it was paid for, so its usage is kept
-            live.record(
-                run,
-                step,
-                ev.ModelResponse(reply=Reply(finish="refusal", model=reply.model, usage=reply.usage)),
-            )
-            raise
-        if text != reply.text:  # reasoning and provider state may hold the old text too
-            reply = reply.model_copy(update={"text": text, "reasoning": None, "opaque": None})
-    if reply.calls:
-        allowed = reply.finish != "refusal" and step.version
-        calls = _with_unique_ids(live, run, reply.calls) if allowed else ()
-        if calls is not reply.calls:
-            reply = reply.model_copy(update={"calls": calls})
-    live.record(run, step, ev.ModelResponse(reply=reply))
+async def _screen_reply(live: Live, run: RunState, step: StepState, agent: Agent[Any], reply: Reply) -> Reply:
+    try:
+        text = as_text(await live.screen(agent, "after_model", reply.text, run))
+    except Blocked:  # it was paid for, so its usage is kept
+        live.record(run, step, ev.ModelResponse(reply=Reply(finish="refusal", model=reply.model, usage=reply.usage)))
+        raise
+    # Reasoning and provider state may hold the old text too.
+    return reply if text == reply.text else reply.model_copy(update={"text": text, "reasoning": None, "opaque": None})
 
 
-def _with_unique_ids(live: Live, run: RunState, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+def _with_usable_calls(live: Live, step: StepState, reply: Reply) -> Reply:
     """Providers omit and repeat ids. Ours are unique across the family and the session's history."""
+    if reply.finish == "refusal" or not step.version:
+        return reply.model_copy(update={"calls": ()})
     known, earlier = live.family.calls, live.session.results
-    seen: set[str] = set()
-    renamed = {}
-    for index, call in enumerate(calls):
-        call_id, number = call.id, len(known) + len(earlier) + index
-        while (
-            call_id in known
-            or call_id in earlier
-            or call_id in seen
-            or "#" in call_id
-            or not (0 < len(call_id) <= MAX_CALL_ID and call_id.isprintable())
-        ):
+    ids = {call.id for call in reply.calls}
+    if (
+        len(ids) == len(reply.calls)
+        and known.keys().isdisjoint(ids)
+        and earlier.keys().isdisjoint(ids)
+        and all(map(_is_id, ids))
+    ):
+        return reply
+    calls: dict[str, ToolCall] = {}
+    number = len(known) + len(earlier)
+    for call in reply.calls:
+        call_id = call.id
+        while call_id in known or call_id in earlier or call_id in calls or not _is_id(call_id):
             number += 1
             call_id = f"call_{number}_"
-        seen.add(call_id)
-        if call_id is not call.id:
-            renamed[index] = call.model_copy(update={"id": call_id})
-    return tuple(renamed.get(index, call) for index, call in enumerate(calls)) if renamed else calls
+        calls[call_id] = call.model_copy(update={"id": call_id})
+    return reply.model_copy(update={"calls": tuple(calls.values())})
 
 
 async def _screen_request(live: Live, run: RunState, step: StepState, agent: Agent[Any]) -> bool:

@@ -6,12 +6,14 @@ from pydantic import ValidationError
 
 from callboard_protocol import decide
 from callboard_protocol import events as ev
+from callboard_protocol.base import trusted
 from callboard_protocol.codec import dumps, json_in, plain
 from callboard_protocol.decide import Do
 from callboard_protocol.errors import Failure, Invalid
 from callboard_protocol.fold.steps import keeps
+from callboard_protocol.journal import constant
 from callboard_protocol.messages.planner import Judge, MakePlan, Proposal
-from callboard_protocol.plan import MAX_PROBLEMS, Plan, PlanChanges, plan_problems
+from callboard_protocol.plan import MAX_PROBLEMS, ONE_STEP, Plan, PlanChanges, plan_problems
 from callboard_protocol.respell import respell
 from callboard_protocol.state import RunState, StepState
 
@@ -23,14 +25,18 @@ from .live import Live
 
 MAX_REJECTIONS = 3
 MAX_VERSIONS = 100
-ACCEPTED = ev.Observation()
+ACCEPTED = constant(ev.Observation())
+PLAIN = constant(ev.PlanMade(version=1, plan=ONE_STEP, plain=True))
+_make_plan = trusted(MakePlan)
 
 
 async def plan(live: Live, action: Do) -> None:
     run = action.run
     await brief(live, run, live.host.agent(run.start.agent))
     proposal = await _propose(live, run, None)
-    if proposal.prompt is not None:
+    if proposal.plain and not run.plans:
+        live.record(run, None, PLAIN)
+    elif proposal.prompt is not None:
         live.record(run, None, ev.PlanPrompt(prompt=proposal.prompt))
     elif proposal.plan is None:
         raise Invalid("; ".join(proposal.problems) or "the planner gave no plan", code="invalid_plan")
@@ -121,7 +127,7 @@ async def _propose(live: Live, run: RunState, draft: str | None) -> Proposal:
     toolset = await live.toolset(run.start.agent)
     previous = run.plans[-1].plan if run.plans else None
     completed = {step.id: step.output for step in run.steps.values() if step.version and step.status == "completed"}
-    request = MakePlan(
+    request = _make_plan(
         run=live.info(run),
         input=run.start.input,
         tools=toolset.specs,
@@ -132,7 +138,7 @@ async def _propose(live: Live, run: RunState, draft: str | None) -> Proposal:
         draft=draft,
     )
     proposal = await live.host.ask("planner", request)
-    if proposal.plan is None or proposal.plain:
+    if proposal.plan is None or (proposal.plain and previous is None):
         return proposal
     tools = [spec.name for spec in toolset.specs if not spec.handoff]
     problems = plan_problems(proposal.plan, tools, live.host.agent_names, completed)
@@ -147,7 +153,6 @@ def _adopt(live: Live, run: RunState, plan: Plan, proposal: Proposal) -> None:
         version=version,
         plan=plan,
         final=proposal.final or version >= MAX_VERSIONS,
-        plain=proposal.plain,
         reason=run.setback,
         changes=_changes(run, plan) if run.plans else None,
     )

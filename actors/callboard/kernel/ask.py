@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from callboard_protocol.errors import DeadlineExceeded
+
+if TYPE_CHECKING:
+    from .cell import Cell
 
 R = TypeVar("R")
 
@@ -15,36 +18,34 @@ class Ask(asyncio.Future[R]):
     message: Any = None
     work: "asyncio.Future[Any] | None" = None
     """What the handler is doing, once it has the message. It outlives the ask if it ignores cancellation."""
-    coroutine: Coroutine[Any, Any, Any] | None = None
-    clock: "Clock | None" = None
+    handler: Coroutine[Any, Any, Any] | None = None
+    cell: "Cell | None" = None
+    deadlines: "dict[Ask[Any], float] | None" = None
 
     def reply(self, value: R) -> None:
+        if self.deadlines:
+            self.deadlines.pop(self, None)
         if not self.done():
-            self._stop_clock()
             self.set_result(value)
 
     def fail(self, error: BaseException) -> None:
+        if self.deadlines:
+            self.deadlines.pop(self, None)
         if not self.done():
-            self._stop_clock()
             self.set_exception(error)
             self.exception()  # a tell has no reader, and that deserves no warning
 
     def cancel(self, msg: Any = None) -> bool:
-        if self.done():
-            return False
-        self._stop_clock()
-        if self.work is not None:
-            self.work.cancel()
+        if self.deadlines:
+            self.deadlines.pop(self, None)
+        if self.cell is not None and not self.done():
+            self.cell.interrupt(self)
         return super().cancel(msg)
 
     def expire(self, seconds: float) -> None:
         self.fail(DeadlineExceeded(f"no reply to {self.message.tag} within {seconds:g} s"))
-        if self.work is not None:
-            self.work.cancel()
-
-    def _stop_clock(self) -> None:
-        if self.clock is not None:
-            self.clock.waiting.pop(self, None)
+        if self.cell is not None:
+            self.cell.interrupt(self)
 
 
 class Clock:
@@ -57,7 +58,7 @@ class Clock:
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self, ask: Ask[Any]) -> None:
-        ask.clock = self
+        ask.deadlines = self.waiting
         self.waiting[ask] = self._loop.time() + self._seconds
         if self._timer is None:
             self._timer = self._loop.call_later(self._seconds, self._ring)

@@ -27,107 +27,125 @@ class Cell:
         self.actor = actor
         self.handlers: dict[Any, Handler] = {}
         self.mailbox: deque[tuple[Ask[Any], contextvars.Context]] = deque()
-        self.in_hand: dict[asyncio.Future[Any], Ask[Any]] = {}
+        self.in_hand: dict[asyncio.Future[Any] | None, Ask[Any]] = {}
+        self.idle = False
+        """Whether it can take a message now."""
         self._background: set[asyncio.Task[Any]] = set()
         self._on_crash = on_crash
         self._loop = asyncio.get_running_loop()
-        self._concurrency = actor.concurrency
-        self._up = False
-        self._handling = False
+        self._room = 0
+        """How many messages it may have in hand: none while it is down."""
+        self._emptying = False
         self._stopped = False
 
-    def deliver(self, ask: Ask[Any]) -> None:
-        if self._up and not self._handling and not self.mailbox and len(self.in_hand) < self._concurrency:
-            self._handle(ask)
-            if self.mailbox:
-                self._empty_mailbox()
-        elif self._stopped:
+    def enqueue(self, ask: Ask[Any]) -> None:
+        if self._stopped:
             ask.fail(ActorDied(f"the {self.actor.role} actor has stopped"))
         elif len(self.mailbox) >= self.actor.mailbox_size:
             ask.fail(Overloaded(f"the mailbox of the {self.actor.role} actor is full"))
         else:
             self.mailbox.append((ask, contextvars.copy_context()))
 
+    def handle(self, ask: Ask[Any]) -> None:
+        self.idle = False
+        try:
+            outcome = self.handlers.get(type(ask.message), self._refuse)(ask.message)
+        except (Exception, SystemExit) as error:
+            self._failed(ask, error)
+        else:
+            if type(outcome) is CoroutineType:
+                ask.cell, ask.handler = self, outcome
+                ask.work = self._loop.create_task(self._work(outcome, ask))
+                self.in_hand[ask.work] = ask
+            elif isinstance(outcome, asyncio.Future):
+                ask.cell, ask.work = self, outcome
+                self.in_hand[outcome] = ask
+                outcome.add_done_callback(self._settle)
+            else:
+                ask.reply(outcome)
+        if self.mailbox:
+            self._empty_mailbox()
+        else:
+            self.idle = len(self.in_hand) < self._room
+
+    def interrupt(self, ask: Ask[Any]) -> None:
+        if ask.work is not None and ask.work.cancel() and ask.handler is not None:
+            ask.work.add_done_callback(self._settle)
+            ask.work.add_done_callback(lambda _, handler=ask.handler: handler.close())  # type: ignore[misc]
+
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        task = self._loop.create_task(_contained(work))
+        task = self._loop.create_task(self._background_work(work))
         self._background.add(task)
-        task.add_done_callback(self._background_done)
+        task.add_done_callback(self._background.discard)
         task.add_done_callback(lambda _: work.close())  # it may have been cancelled before it began
 
     def open(self) -> None:
         self.handlers = self.actor.handlers()
-        self._up = True
+        self._room = self.actor.concurrency
         self._empty_mailbox()
 
     def crash(self, error: BaseException) -> None:
-        if self._up:
-            self._up = False
+        if self._room:
+            self._room, self.idle = 0, False
             self._on_crash(self, error)
 
     async def halt(self, reason: str) -> None:
         """Fail the asks in hand and cancel all work. Work that ignores cancellation is left behind."""
-        self._up = False
+        self._room, self.idle = 0, False
         in_hand, self.in_hand = self.in_hand, {}
         background, self._background = self._background, set()
         for ask in in_hand.values():
             ask.fail(ActorDied(f"the {self.actor.role} actor {reason}"))
-        if work := [*in_hand, *background]:
-            for item in work:
-                item.cancel()
+            self.interrupt(ask)
+        for task in background:
+            task.cancel()
+        if work := [*filter(None, in_hand), *background]:
             await asyncio.wait(work, timeout=STOP_GRACE)
 
     async def stop(self) -> None:
         self._stopped = True
         while self.mailbox:
-            self.mailbox.popleft()[0].fail(ActorDied(f"the {self.actor.role} actor has stopped"))
+            self.enqueue(self.mailbox.popleft()[0])
         await self.halt("has stopped")
         await self.actor.stop()
 
-    def _handle(self, ask: Ask[Any]) -> None:
-        handler = self.handlers.get(type(ask.message))
-        if handler is None:
-            ask.fail(Invalid(f"the {self.actor.role} actor does not handle {ask.message.tag}"))
-            return
-        self._handling = True
+    async def _work(self, handler: Coroutine[Any, Any, Any], ask: Ask[Any]) -> Any:
+        """Replying from inside the task, not from a callback on it, saves a turn of the event loop."""
         try:
-            outcome = handler(ask.message)
-        except (Exception, SystemExit) as error:
-            self._failed(ask, error)
-            return
-        finally:
-            self._handling = False
-        if type(outcome) is CoroutineType:
-            ask.coroutine = outcome
-            outcome = self._loop.create_task(_contained(outcome))
-        elif not asyncio.isfuture(outcome):
-            ask.reply(outcome)
-            return
-        ask.work = outcome
-        self.in_hand[outcome] = ask
-        outcome.add_done_callback(self._work_done)
+            reply = await handler
+        except BaseException as error:
+            ask.work.add_done_callback(self._settle)  # type: ignore[union-attr]
+            if isinstance(error, SystemExit):  # it would take the host's event loop down
+                raise RuntimeError("an actor called sys.exit") from error
+            raise
+        self.in_hand.pop(ask.work, None)
+        ask.reply(reply)
+        if not self.idle:
+            self._empty_mailbox()
+        return reply
 
-    def _work_done(self, work: "asyncio.Future[Any]") -> None:
+    async def _background_work(self, work: Coroutine[Any, Any, Any]) -> None:
+        try:
+            await work
+        except (Exception, SystemExit) as error:
+            if asyncio.current_task() in self._background:
+                self.crash(error)
+
+    def _settle(self, work: "asyncio.Future[Any]") -> None:
         ask = self.in_hand.pop(work, None)
-        error = None if work.cancelled() else work.exception()
-        if ask is None:
-            return
         if work.cancelled():
-            if ask.coroutine is not None:
-                ask.coroutine.close()  # it may have been cancelled before it began
-            ask.fail(ActorDied(f"the {self.actor.role} actor's work on {ask.message.tag} was cancelled"))
-        elif error is not None:
-            self._failed(ask, error)
-        else:
+            if ask is not None:
+                ask.fail(ActorDied(f"the {self.actor.role} actor's work on {ask.message.tag} was cancelled"))
+        elif (error := work.exception()) is not None:
+            if ask is not None:
+                self._failed(ask, error)
+        elif ask is not None:
             ask.reply(work.result())
-        if self.mailbox:
+        if not self.idle:
             self._empty_mailbox()
 
-    def _background_done(self, task: "asyncio.Task[Any]") -> None:
-        error = None if task.cancelled() else task.exception()
-        if task in self._background:
-            self._background.remove(task)
-            if error is not None:
-                self.crash(error)
+    def _refuse(self, message: Any) -> None:
+        raise Invalid(f"the {self.actor.role} actor does not handle {message.tag}")
 
     def _failed(self, ask: Ask[Any], error: BaseException) -> None:
         if isinstance(error, CallboardError):
@@ -137,14 +155,12 @@ class Cell:
             self.crash(error)
 
     def _empty_mailbox(self) -> None:
-        while self.mailbox and self._up and not self._handling and len(self.in_hand) < self._concurrency:
+        if self._emptying:
+            return
+        self._emptying = True
+        while self.mailbox and len(self.in_hand) < self._room:
             ask, context = self.mailbox.popleft()
             if not ask.done():
-                context.run(self._handle, ask)
-
-
-async def _contained(work: Coroutine[Any, Any, Any]) -> Any:
-    try:
-        return await work
-    except SystemExit as error:  # it would take the host's event loop down
-        raise RuntimeError("an actor called sys.exit") from error
+                context.run(self.handle, ask)
+        self._emptying = False
+        self.idle = len(self.in_hand) < self._room

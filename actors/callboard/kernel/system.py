@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from callboard_protocol.base import Message
@@ -72,31 +72,39 @@ class System:
 
     def ask(self, role: str, message: Message[R], timeout: float | None = DEFAULT_TIMEOUT) -> Ask[R]:
         """Send a message. Pass `timeout=None` only if you keep a clock of your own."""
-        ask: Ask[R] = Ask(loop=self._loop)
+        ask: Ask[R] = Ask()
         ask.message = message
-        self.cells[role].deliver(ask)
-        if timeout is not None and not ask.done():
-            if timeout not in self._clocks:
-                self._clocks[timeout] = Clock(timeout)
-            self._clocks[timeout].watch(ask)
+        cell = self.cells[role]
+        if cell.idle:
+            cell.handle(ask)
+        else:
+            cell.enqueue(ask)
+        if not ask.done() and timeout is not None:
+            (self._clocks.get(timeout) or self._clocks.setdefault(timeout, Clock(timeout))).watch(ask)
         return ask
 
-    async def insist(self, role: str, message: Message[R], timeout: float = DEFAULT_TIMEOUT) -> R:
+    def insist(self, role: str, message: Message[R], timeout: float = DEFAULT_TIMEOUT) -> Awaitable[R]:
         """Ask something that is safe to repeat. If another message crashes the actor, ask its successor."""
+        ask = self.ask(role, message, timeout)
+        return ask if ask.done() else self._insist(role, ask, timeout)
+
+    async def _insist(self, role: str, ask: Ask[R], timeout: float) -> R:
         for _ in range(MAX_ASKS - 1):
             try:
-                return await self.ask(role, message, timeout)
+                return await ask
             except ActorDied as error:
                 if error.code == CAUSED_CRASH:
                     raise
-        return await self.ask(role, message, timeout)
+            ask = self.ask(role, ask.message, timeout)
+        return await ask
 
     def tell(self, role: str, message: Message[Any]) -> None:
         """Send a message whose reply, or loss, does not matter."""
         self.ask(role, message)
 
     def broadcast(self, message: Message[Any]) -> None:
-        for role, cell in self.cells.items():
+        """Tell every actor that handles it, askers before those they ask."""
+        for role, cell in reversed(self.cells.items()):
             if type(message) in cell.handlers:
                 self.tell(role, message)
 

@@ -79,7 +79,7 @@ async def start(engine: Engine, agent: Agent[Any], given: Any, options: StartOpt
         room=engine.supervisor.room,
     )
     try:
-        is_new, job = await engine.supervisor.admit(create)
+        is_new, job = await engine.supervisor.admit(create, stored)
     except Overloaded:
         if named and await _exists(engine, first):
             return Run(engine, first.run_id)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from callboard_protocol import wording
 from callboard_protocol.chat import ChatMessage
 from callboard_protocol.codec import clean, dumps, loads
-from callboard_protocol.tokens import message_tokens, text_tokens
+from callboard_protocol.tokens import message_tokens
 
 
 class Compaction:
@@ -31,9 +31,10 @@ class Compaction:
     def replace(self, index: int, text: str) -> None:
         message = self.messages[index]
         self.edits[index] = text = clean(text)
-        others = message_tokens(message, files=message.role != "tool") - text_tokens(message.content)
-        self.excess += others + text_tokens(text) - self._tokens[index]
-        self._tokens[index] = others + text_tokens(text)
+        files = () if message.role == "tool" else message.files
+        size = message_tokens(message.model_copy(update={"content": text, "files": files}))
+        self.excess += size - self._tokens[index]
+        self._tokens[index] = size
 
     def drop(self, count: int | None = None, summarise: bool = False) -> None:
         """Drop the oldest `count` messages, or as many as it takes. A call's results go with it."""

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, with_config
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict
 
 from callboard_protocol.errors import Invalid
 
@@ -30,7 +32,6 @@ class Signature:
         original = inspect.unwrap(getattr(function, "func", function))
         self.description, described = _read_docstring(inspect.getdoc(original) or "")
         self.context_parameter: str | None = None
-        self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         config = ConfigDict(extra="forbid")
         for parameter in inspect.signature(function).parameters.values():
@@ -40,25 +41,21 @@ class Signature:
                 config["extra"] = "allow"
             elif (hint := _hint(parameter, original, name, scope)) is ToolContext:
                 self.context_parameter = parameter.name
+            elif parameter.default is parameter.empty:
+                fields[parameter.name] = hint
             else:
-                # Fields are numbered, so that no parameter's name can clash with one of pydantic's.
-                self._names[field := f"argument {len(fields)}"] = parameter.name
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[field] = Annotated[hint, Field(validation_alias=parameter.name)], default
+                default = parameter.default
+                fields[parameter.name] = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default)]
         try:
-            self.model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
-            self.schema = self.model.model_json_schema(schema_generator=Untitled)
+            arguments = with_config(config)(TypedDict("Arguments", fields))  # type: ignore[operator]
+            self.adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(arguments)
+            self.schema = self.adapter.json_schema(schema_generator=Untitled)
         except PydanticUserError as error:
             raise Invalid(f"tool {name!r} has a parameter whose type JSON cannot express: {error}") from error
         self.schema.pop("title", None)
         for parameter_name, schema in self.schema["properties"].items():
             if parameter_name in described:
                 schema.setdefault("description", described[parameter_name])
-
-    def keywords(self, validated: BaseModel) -> dict[str, Any]:
-        values = validated.__dict__
-        named = {name: values[field] for field, name in self._names.items()}
-        return validated.__pydantic_extra__ | named if validated.__pydantic_extra__ else named
 
 
 def _hint(parameter: inspect.Parameter, function: Any, tool: str, scope: Mapping[str, Any]) -> Any:

@@ -21,6 +21,7 @@ from callboard_protocol.errors import (
     StaleOwner,
     StoreError,
 )
+from callboard_protocol.events import RunStart
 from callboard_protocol.messages.executor import Abandon, Drive, Nudge, Parked
 from callboard_protocol.messages.feed import Stalled
 from callboard_protocol.messages.lifecycle import Drain
@@ -41,7 +42,7 @@ RETRY_DELAY = 1.0
 class Job:
     __slots__ = "_waiters", "clerk", "context", "ended", "lease", "outcome", "start", "unread"
 
-    def __init__(self, lease: Lease, context: contextvars.Context, start: str | None = None) -> None:
+    def __init__(self, lease: Lease, context: contextvars.Context, start: tuple[RunStart, float] | None = None) -> None:
         self.lease = lease
         self.context = context
         self.start = start
@@ -102,14 +103,17 @@ class Supervisor(Actor):
         """How many more runs may wait."""
         return self._max_queued - len(self.queue)
 
-    async def admit(self, create: Create) -> tuple[bool, Job | None]:
-        """Store a run, and say whether it is new. It is driven even if the caller stops waiting."""
+    async def admit(self, create: Create, first: RunStart | None = None) -> tuple[bool, Job | None]:
+        """Store a run, and say whether it is new. It is driven even if the caller stops waiting.
+
+        `first` is its one event, if it has no other.
+        """
         if create.take and self.active + len(self.queue) + self._starting >= self._max_runs + self._max_queued:
             raise Overloaded("the run queue is full (max_queued); try again later")
         self._starting += 1
         self._expect(create.row.id, 1)
         admitted: Ask[tuple[bool, Job | None]] = Ask()
-        self.system.ask("store", create).add_done_callback(partial(self._created, admitted))
+        self.system.ask("store", create).add_done_callback(partial(self._created, admitted, first))
         return await admitted
 
     async def attend(self, run_id: str, agent: str | None = None) -> None:
@@ -148,7 +152,7 @@ class Supervisor(Actor):
         if job := self.jobs.get(message.run_id):
             job.notify(StoreError(message.failure.message))
 
-    def _created(self, admitted: "Ask[tuple[bool, Job | None]]", ask: "Ask[str]") -> None:
+    def _created(self, admitted: "Ask[tuple[bool, Job | None]]", first: RunStart | None, ask: "Ask[str]") -> None:
         create: Create = ask.message
         self._starting -= 1
         self._expect(create.row.id, -1)
@@ -159,7 +163,11 @@ class Supervisor(Actor):
         # A done callback runs in the context of whoever added it, which is the caller of `start`.
         if ask.result() == "taken":
             lease = Lease(run_id=create.row.id, agent=create.row.agent, epoch=1)
-            job = Job(lease, contextvars.copy_context(), create.entry.events if create.new_session else None)
+            job = Job(
+                lease,
+                contextvars.copy_context(),
+                (first, create.row.created_at) if first and create.new_session else None,
+            )
             self._enqueue(job)
         elif ask.result() == "queued" and self.worker:
             self._keep_context(create.row.id, contextvars.copy_context())

@@ -16,10 +16,10 @@ async def run_tool(
     call: RunTool,
     spec: ToolSpec,
     timeout: float,
-    store_start: Callable[[], Awaitable[bool]],
+    store_start: Callable[[], Awaitable[None] | None],
     on_late: Callable[[ToolOutcome], None],
 ) -> ToolOutcome | None:
-    """Permit, stored start, clock, run. Gives None if `store_start` called it off.
+    """Permit, stored start, clock, run. Gives None if `store_start` does, to call it off.
 
     A tool that outlives its clock or its caller keeps its permit until it really ends, and `on_late` gets
     whatever it then answers.
@@ -29,8 +29,9 @@ async def run_tool(
         await permits.acquire()
     ask = None
     try:
-        if not await store_start():
+        if (stored := store_start()) is None:
             return None
+        await stored
         ask = system.ask("tools", call, timeout)
         outcome = await ask
         ask = None

@@ -13,6 +13,8 @@ from callboard_protocol.messages.store import Append, Entry, Head, Poll
 from ..kernel import Actor, handles
 
 POLL_INTERVAL = 0.05
+MERGE_FROM, MERGED_CHARS = 1_024, 4_096
+"""A reader this many items behind gets its tokens in pieces of this size."""
 MAX_BUFFERED = 4_096
 MAX_BUFFERED_CHARS = 4_000_000
 
@@ -35,7 +37,16 @@ class Watcher:
 
     def push(self, item: Entry | Delta) -> None:
         self.buffered_chars += len(item.events if isinstance(item, Entry) else item.text)
-        self.buffer.append(item)
+        last = self.buffer[-1] if len(self.buffer) >= MERGE_FROM else None
+        if (
+            isinstance(last, Delta)
+            and isinstance(item, Delta)
+            and (last.seq, last.kind) == (item.seq, item.kind)
+            and len(last.text) < MERGED_CHARS
+        ):
+            self.buffer[-1] = item.model_copy(update={"text": last.text + item.text})
+        else:
+            self.buffer.append(item)
         if len(self.buffer) > MAX_BUFFERED or self.buffered_chars > MAX_BUFFERED_CHARS:
             self.take()
             self.stale = self.overflowed = True

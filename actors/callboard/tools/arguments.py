@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from callboard_protocol.codec import dumps, plain
+from callboard_protocol.codec import plain
 from callboard_protocol.errors import Invalid, ToolError
 from callboard_protocol.respell import respell
 
@@ -18,25 +19,24 @@ MAX_PROBLEMS = 10
 class Validator:
     def __init__(self, tool: Tool) -> None:
         self._tool = tool
-        self._signature = tool.signature
+        self._typed = None if tool.signature is None else tool.signature.adapter.validator.validate_json
         if tool.signature is None:
             _ = self._schema  # a bad schema fails at start-up
 
     def read(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as JSON and as the handler takes them. Raises `ToolError` with each field at fault."""
-        if self._signature is None:
+        if self._typed is None:
             if not self._schema.is_valid(arguments):
                 arguments = respell(arguments, self._tool.parameters)
                 if faults := [(f.absolute_path, f.message) for f in self._schema.iter_errors(arguments)]:
                     raise self._refusal(faults)
             return arguments, plain(arguments)
-        validate = self._signature.model.__pydantic_validator__.validate_json
         try:
-            return arguments, self._signature.keywords(validate(dumps(arguments), strict=True))
+            return arguments, self._typed(to_json(arguments), strict=True)
         except ValidationError:
             arguments = respell(arguments, self._tool.parameters)
         try:
-            return arguments, self._signature.keywords(validate(dumps(arguments)))
+            return arguments, self._typed(to_json(arguments))
         except ValidationError as error:
             raise self._refusal((fault["loc"], fault["msg"]) for fault in error.errors()) from None
 

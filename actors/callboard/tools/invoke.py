@@ -15,14 +15,16 @@ from . import outcomes
 
 
 async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | None) -> ToolOutcome:
-    if tool.signature is None:
-        bound = partial(tool.handler, arguments, *([context] if tool.takes_context else []))
-    elif tool.signature.context_parameter is None:
-        bound = partial(tool.handler, **arguments)
-    else:
-        bound = partial(tool.handler, **arguments | {tool.signature.context_parameter: context})
+    if tool.signature is not None and tool.signature.context_parameter is not None:
+        arguments[tool.signature.context_parameter] = context
     try:
-        value = await (bound() if tool.is_async else _run_blocking(bound))
+        if tool.signature is None:
+            bound = partial(tool.handler, arguments, *([context] if tool.takes_context else []))
+            value = await (bound() if tool.is_async else _run_blocking(bound))
+        else:
+            value = await (
+                tool.handler(**arguments) if tool.is_async else _run_blocking(partial(tool.handler, **arguments))
+            )
     except BaseException as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -31,6 +33,8 @@ async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | N
         outcome = outcomes.from_value(value)
         if tool.check is not None and outcome.status == "ok":
             outcome = outcome.model_copy(update={"check": await usercode.judge(tool.check, value)})
+    if context is None and not tool.pin:
+        return outcome
     pins = context.pins if context is not None else {}
     if tool.pin and outcome.status == "ok" and isinstance(outcome.output, dict):
         pins |= {field: outcome.output[field] for field in tool.pin if field in outcome.output}

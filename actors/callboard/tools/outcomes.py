@@ -5,6 +5,7 @@ import logging
 import re
 from typing import Any
 
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import File
 from callboard_protocol.codec import as_text, clean, plain
 from callboard_protocol.errors import Invalid, ToolError
@@ -25,23 +26,25 @@ _NO_ANSWER = re.compile(
 )
 _NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 _GATEWAY_STATUSES = (408, 502, 503, 504)
+_outcome = trusted(ToolOutcome)
 
 
 def from_value(value: Any) -> ToolOutcome:
+    if type(value) is str and len(value) <= MAX_STORED_CHARS:
+        return _outcome(output=clean(value))
     if isinstance(value, Deferred):
         return ToolOutcome(status="deferred", output=plain(value.note))
     files: tuple[File, ...] = ()
-    if type(value) is not str:
-        try:
-            value, files = take_files(value)
-        except Invalid as error:  # the tool has run, so this is no reason to call it a failure
-            value = f"[The tool ran, but its result was not kept: {error}]"
-        if files and value is None:
-            value = "\n".join(describe(file.ref) for file in files)
+    try:
+        value, files = take_files(value)
+    except Invalid as error:  # the tool has run, so this is no reason to call it a failure
+        value = f"[The tool ran, but its result was not kept: {error}]"
+    if files and value is None:
+        value = "\n".join(describe(file.ref) for file in files)
     output = plain(value)
     if len(text := as_text(output)) > MAX_STORED_CHARS:
         output = f"{text[:MAX_STORED_CHARS]}\n[{len(text) - MAX_STORED_CHARS} more characters were not kept]"
-    return ToolOutcome(output=output, files=files)
+    return _outcome(output=output, files=files)
 
 
 def from_error(tool: str, error: BaseException) -> ToolOutcome:

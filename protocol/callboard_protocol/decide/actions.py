@@ -6,6 +6,7 @@ from typing import Literal
 
 from ..errors import Failure
 from ..events import Fact, Transition
+from ..journal import constant
 from ..state import CallState, RunState, StepState
 from ..transitions import Scope
 
@@ -39,4 +40,4 @@ def move(run: RunState, step: StepState | None, scope: Scope, status: str, reaso
 
 @cache
 def _transition(scope: Scope, previous: str, status: str) -> Transition:
-    return Transition(scope=scope, previous=previous, status=status)
+    return constant(Transition(scope=scope, previous=previous, status=status))

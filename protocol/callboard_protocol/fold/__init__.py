@@ -25,7 +25,7 @@ def begin(family: Family | None, start: ev.RunStart, timestamp: float) -> Family
 def apply(family: Family, run: RunState, step: StepState | None, fact: ev.Fact, timestamp: float) -> None:
     """Apply any later event."""
     run.seq += 1
-    _APPLY[type(fact)](family, run, step, fact, timestamp)
+    APPLY[type(fact)](family, run, step, fact, timestamp)
 
 
 def fold(lines: Iterable[Line]) -> Iterator[Family]:
@@ -101,7 +101,7 @@ def _end(family: Family, run: RunState, step: None, fact: ev.RunEnd, timestamp: 
     run.end = fact
 
 
-_APPLY: dict[type[ev.Fact], Callable[[Family, RunState, Any, Any, float], None]] = {
+APPLY: dict[type[ev.Fact], Callable[[Family, RunState, Any, Any, float], None]] = {
     ev.Transition: _transition,
     ev.History: _history,
     ev.Briefing: _briefing,

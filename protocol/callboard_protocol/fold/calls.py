@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import events as ev
 from .. import wording
-from ..chat import ChatMessage
+from ..chat import new_message
 from ..codec import as_text, digest, dumps
 from ..errors import Failure
 from ..state import SETTLED, Family, RunState, StepState
@@ -52,8 +52,9 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
     call = family.calls[fact.call_id]
     if call.status not in SETTLED:
         step.unsettled -= 1
-    call.status, call.result_seq = fact.status, run.seq
-    if fact.status == "unknown":
+    status = call.status = fact.status
+    call.result_seq = run.seq
+    if status == "unknown":
         family.unknown[call.id] = call
     else:
         family.unknown.pop(call.id, None)
@@ -61,13 +62,13 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
     if fact.pins:
         family.pins |= fact.pins
     if "#" not in call.id:  # proposed by a model, not by a plan
-        call.message = ChatMessage(
+        call.message = new_message(
             role="tool",
             content=wording.result_text(fact),
             files=fact.files,
             call_id=call.id,
             name=call.name,
-            is_error=fact.status != "ok",
+            is_error=status != "ok",
         )
         run.cut |= fact.shown is not None
         step.handoff = fact.handoff or step.handoff

@@ -2,7 +2,7 @@
 
 from .. import events as ev
 from .. import wording
-from ..chat import ChatMessage, Reply, parse_arguments
+from ..chat import ChatMessage, Reply, new_message, parse_arguments
 from ..state import CallState, Context, Family, RunState, StepState
 
 MAX_OVERFLOWS = 6
@@ -71,7 +71,7 @@ def response(family: Family, run: RunState, step: StepState, fact: ev.ModelRespo
     if reply.calls or reply.finish not in ("length", "refusal"):
         step.output = reply.text
         step.messages.append(
-            ChatMessage(
+            new_message(
                 role="assistant",
                 content=reply.text,
                 calls=reply.calls,

@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import events as ev
 from .. import wording
-from ..chat import ChatMessage
+from ..chat import new_message
 from ..errors import Failure
 from ..plan import RUN_INPUT, Step, resolve_references
 from ..state import CallState, Family, RunState, StepState
@@ -150,9 +150,9 @@ def _open(family: Family, run: RunState, step: StepState) -> None:
 def _open_loop(run: RunState, step: StepState, text: str) -> None:
     briefing = run.briefings.get(step.agent)
     if briefing is not None and briefing.recalled:
-        step.messages.append(ChatMessage(role="user", content=briefing.recalled))
+        step.messages.append(new_message(role="user", content=briefing.recalled))
         step.task = 1
-    step.messages.append(ChatMessage(role="user", content=text, files=run.start.files))
+    step.messages.append(new_message(role="user", content=text, files=run.start.files))
 
 
 def _open_call(

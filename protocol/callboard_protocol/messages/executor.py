@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..base import Frozen, Message
+from ..events import RunStart
 from ..views import Outcome
 from .store import Lease
 
@@ -24,8 +25,8 @@ class Drive(Message[Parked]):
     """Only journal its mail: call no model and no tool."""
     unread: bool = False
     """Whether mail has come since `start` was stored."""
-    start: str | None = None
-    """Its whole journal, for a run just stored in a new session, which saves reading it back."""
+    start: tuple[RunStart, float] | None = None
+    """Its only event, with the time, for a run just stored in a new session. This saves reading it back."""
 
 
 class Nudge(Message[None]):

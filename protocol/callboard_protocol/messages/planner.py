@@ -16,6 +16,7 @@ class Proposal(Frozen):
     final: bool = True
     """Whether there is no use in asking for another version."""
     plain: bool = False
+    """Run the agent as one `llm` step, whatever `plan` says."""
     prompt: str | None = None
     problems: tuple[str, ...] = ()
 
