@@ -78,6 +78,7 @@ class _Yaml:
         self._yaml = yaml
         self._events = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         self._anchors: dict[str, tuple[Any, int]] = {}
+        self._open: list[Located] = []
         self._size = self._aliased = 0
 
     def documents(self) -> Iterator[Any]:
@@ -117,15 +118,16 @@ class _Yaml:
     def _mapping(self, line: int, depth: int) -> Located:
         mapping = Located()
         mapping.line = line
+        self._open.append(mapping)
         for event in self._items():
             key, where = self._node(event, depth + 1), f"line {event.start_mark.line + 1}"
             if not isinstance(key, str):
                 raise Invalid(f"{where} has a key that is not text; put text with braces in quotes")
             if key in mapping:
-                case = f" in {mapping['name']!r}" if "name" in mapping else ""
+                case = next((f" in case {outer['name']!r}" for outer in self._open if "name" in outer), "")
                 raise Invalid(f"{where}: the key {key!r} is there twice{case}")
             mapping[str(key)] = self._node(next(self._events), depth + 1)
-        merged = mapping.pop("<<", [])
+        merged = self._open.pop().pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
                 raise Invalid(f"line {line}: << merges only mappings")

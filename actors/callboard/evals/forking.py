@@ -183,10 +183,13 @@ def _loose_ends(
         yield from ((record.step.id, record.fact) for record in decide.restart_steps(run) if record.step)
     if run is family.root and family.halt is not None:
         yield None, ev.Resumed(by="fork")
+    if run.status == "paused":
+        yield None, decide.move(run, None, "run", "queued").fact
     for step in run.active.values():
         for call in step.calls:
-            if call.status in ("started", "deferred") and call.child is None and call.id in results:
-                yield step.id, results[call.id]  # it was under way, so it has happened
+            result = results.get(call.id) if call.status in ("started", "deferred") and call.child is None else None
+            if result is not None and not (call.idempotent and result.code == "cancelled"):
+                yield step.id, result  # it was under way, so it has happened
             elif call.status in ("held", "proposed") and call.hold is not None:
                 # An approval was given to the original, and is no leave to do the same thing twice.
                 yield step.id, call.hold.model_copy(update={"expires_at": None})

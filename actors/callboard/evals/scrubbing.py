@@ -5,8 +5,12 @@ import re
 from typing import Any
 
 MIN_SECRET_CHARS = 8
+LONG_NUMBER = 10**13
+"""Above a time in milliseconds, and below a card's number."""
 
 _LABEL = r"(?:password|passwd|passphrase|secret|token|(?:api|access|private|secret)[-_ ]?key|authorization|cookie|密码)"
+_LETTER = r"\w\u00c0-\u1fff\-"
+"""Of scripts that put spaces between words, so that an address does not take its sentence with it."""
 _SECRET_FIELD = re.compile(rf"{_LABEL}$|^(?:credentials?|pwd|pin|cvv|cvc|ssn)$", re.I)
 # Each pattern starts only at the beginning of a word or at a literal, so that the cost stays linear.
 _SHAPES = [
@@ -17,7 +21,7 @@ _SHAPES = [
     ("secret", rf"(?i)(?:{_LABEL} ?[:=：]|password is|密码是) ?(?!bearer |basic |\[secret)([^\s\"'\\,;&，。]+)"),
     ("secret", r"(?<![\w-])((?:[sprw]k|gh[pousr]|github_pat|glpat|xox[a-z]|hf|gsk|xai|whsec)[-_][\w-]{16,})"),
     ("secret", r"(?<![\w-])((?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
-    ("email", r"(?<![\w.+%-])([\w.+%-]+@[\w-]+(?:\.[\w-]+)+)"),
+    ("email", rf"(?<![{_LETTER}.+%])([{_LETTER}.+%]+@[{_LETTER}]+(?:\.[{_LETTER}]+)+)"),
     ("iban", r"\b([A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?)\b"),
     ("number", r"(?<![\w.])(\d(?:[ -]?\d){12,17}[\dXx]|\d{3}-\d\d-\d{4})(?!\w)"),
     ("phone", r"(?<![\w+])(\+\d(?:[ .()-]{0,2}\d){7,14}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}|1[3-9]\d{9})(?!\w)"),
@@ -54,6 +58,8 @@ class Scrubber:
             return [self.value(item, secret) for item in value]
         if secret and value and not isinstance(value, bool):
             return self._placeholder("secret", str(value))
+        if isinstance(value, int) and value >= LONG_NUMBER:
+            return self._placeholder("number", str(value))
         return self._text(value) if isinstance(value, str) else value
 
     def _text(self, text: str) -> str:

@@ -15,7 +15,7 @@ from callboard_protocol.messages.memory import Memory, Recall
 from callboard_protocol.messages.tools import RunTool, ToolOutcome
 
 from ..kernel import Actor, handles
-from ..memory import MemoryActor
+from ..plugins import Wrapper
 from ..spec.agent import Agent, ToolSource
 from ..spec.hooks import Hooks
 from ..spec.tool import Tool
@@ -75,10 +75,11 @@ class RecordedTools(ToolRegistry):
         )
 
 
-class RecordedMemory(MemoryActor):
+class RecordedMemory(Wrapper):
+    role = "memory"
+
     def __init__(self, recalled: Mapping[str, str]) -> None:
         """`recalled` holds each briefing's text, by its run's input."""
-        super().__init__(None)
         self._recalled = recalled
 
     @handles
