@@ -16,6 +16,7 @@ from typing import NamedTuple
 from lab import bench_lab, options, peer_lab, verdict
 from venvs import PEERS
 
+from callboard.cli.benchmark.chart import bar_charts
 from callboard.cli.benchmark.rows import ROWS, Scale
 
 DURABLE = ("agno", "langgraph", "dbos")
@@ -89,6 +90,7 @@ def main():
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4, help="for each timed measurement")
     parser.add_argument("--json", type=Path, help="write the medians and every repetition here")
+    parser.add_argument("--chart", type=Path, help="draw the throughput rows here, as SVG")
     given = parser.parse_args()
     scale = Scale(seconds=0.2, crowd=50, long_run=20) if given.small else Scale(seconds=given.seconds)
     jobs = dict.fromkeys(job for name in given.rows for job in entrants(name, given.peers))
@@ -109,6 +111,14 @@ def main():
         show(TABLE[name], medians)
     if given.json:
         given.json.write_text(json.dumps({"machine": machine, "rows": results}, indent=2))
+    if given.chart:
+        drawn = [name for name in results if TABLE[name].figure == "runs_per_s"]
+        panels = {TABLE[name].title: ranked(results[name]["medians"]) for name in drawn}
+        given.chart.write_text(bar_charts(panels, highlight="callboard"))
+
+
+def ranked(medians):
+    return dict(sorted(((who, got["runs_per_s"]) for who, got in medians.items()), key=lambda pair: -pair[1]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the scripts here share: their options, a place to measure, and a verdict on each target."""
 
 import argparse
+import compileall
 import contextlib
 import sys
 from dataclasses import replace
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from venvs import CACHE, offline_env, python_for
 
+import callboard
+import callboard_protocol
 from callboard.cli.benchmark.harness import Lab, open_lab
 
 
@@ -19,6 +22,8 @@ def options(description: str) -> argparse.ArgumentParser:
 
 def bench_lab() -> contextlib.AbstractContextManager[Lab]:
     """Stores go under the cache folder, since /tmp is often memory."""
+    for package in (callboard, callboard_protocol):  # as an install does, and as the peers have it
+        compileall.compile_dir(package.__path__[0], quiet=1)
     CACHE.mkdir(parents=True, exist_ok=True)
     return open_lab(CACHE.parent, paths=[str(Path(__file__).parent)])
 

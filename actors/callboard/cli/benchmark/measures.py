@@ -8,7 +8,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
 from .harness import Figures, Setup, keep_busy, percentiles, resident_mb
@@ -114,6 +114,16 @@ async def steady(setup: Setup, rate: float, seconds: float) -> Figures:
             if not (remaining := remaining - 1):
                 break
     return {"rate": rate, "runs": len(durations), **percentiles(durations)}
+
+
+async def step_rate(run: Callable[[], Awaitable[None]], steps: int, seconds: float) -> Figures:
+    """Run a graph of that many steps again and again, after once to warm up."""
+    await run()
+    before = time.process_time()
+    durations, elapsed = await keep_busy(run, 1, seconds)
+    done = len(durations) * steps
+    cpu = time.process_time() - before
+    return {"steps_per_s": done / elapsed, "cpu_us": cpu / done * 1e6, "seconds": elapsed / len(durations)}
 
 
 async def arrivals(rate: float) -> AsyncIterator[float]:

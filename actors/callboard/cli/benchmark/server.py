@@ -41,8 +41,9 @@ class Connection(asyncio.Protocol):
 def respond(request: dict[str, Any]) -> tuple[bytes, float]:
     """The HTTP response, and how long to hold it back."""
     messages = request["messages"]
-    task = next(message["content"] for message in messages if message["role"] == "user")
-    reply = next_reply(task, [message["content"] for message in messages if message["role"] == "tool"])
+    asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    task = messages[asked]["content"]
+    reply = next_reply(task, [message["content"] for message in messages[asked:] if message["role"] == "tool"])
     message, finish = as_message(reply), "stop" if isinstance(reply, str) else "tool_calls"
     if request.get("stream"):
         kind, body = b"text/event-stream", _stream(message, finish)

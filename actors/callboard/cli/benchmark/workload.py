@@ -47,7 +47,7 @@ class Oracle:
     """The model, in process. It can hold runs, for measurements that need them to wait."""
 
     def __init__(self) -> None:
-        self.held = 0
+        self.replies = self.held = 0
         self._hold_from: int | None = None
         self._released = asyncio.Event()
 
@@ -55,6 +55,7 @@ class Oracle:
         if self._hold_from is not None and len(results) >= self._hold_from:
             self.held += 1
             await self._released.wait()
+        self.replies += 1
         return next_reply(task, results)
 
     def hold(self, results: int = 0) -> None:
@@ -76,4 +77,4 @@ def _value(key: str) -> str:
 
 def _checksum(results: Iterable[str]) -> str:
     # A sum, since some frameworks send a turn's results in the order in which they finished.
-    return f"The checksum is {sum(zlib.crc32(result.encode()) for result in results)}."
+    return f"The checksum is {sum(zlib.crc32(result[:RESULT_BYTES].encode()) for result in results)}."
