@@ -11,6 +11,7 @@ from callboard_protocol.wording import READ_RESULT
 
 from ..spec.agent import Agent
 
+SMALLER_THAN_ANY_WINDOW = 1_000
 MIN_REPLY_ROOM = 256
 USUAL_REPLY_ROOM = 16_384
 
@@ -36,6 +37,9 @@ class Toolset:
         self.agent = agent
         self.specs = specs
         self.by_name = {spec.name: spec for spec in specs}
+        stated = agent.max_context_tokens or any(model.given_window for model in agent.models)
+        self.sure_to_fit = 0 if stated else SMALLER_THAN_ANY_WINDOW
+        """Below this there is no need to load the list of windows."""
         self._offers: dict[tuple[bool, bool, str | None], Offer] = {}
 
     def offer(self, tools: bool, reader: bool, typed_as: Agent[Any] | None) -> Offer:

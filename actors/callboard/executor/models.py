@@ -83,10 +83,10 @@ def _budget(live: Live, run: RunState, step: StepState, toolset: Toolset) -> int
 
 def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, fixed: int) -> bool:
     """Record an edit if the request is over its budget."""
-    budget = _budget(live, run, step, toolset)
-    if budget is None and not step.overflow:
-        return False
     session, view = live.history_for(run), live.windows[step]
+    if fixed + view.tokens < toolset.sure_to_fit and not step.overflow and not step.context and not session.limit:
+        return False
+    budget = _budget(live, run, step, toolset)
     size = context.corrected(session, step, fixed + view.tokens)
     if step.overflow:
         budget = int(min(size, budget or size) * context.AFTER_OVERFLOW)

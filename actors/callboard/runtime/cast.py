@@ -14,6 +14,7 @@ from ..memory import MemoryActor
 from ..planner import Planner
 from ..plugins import Cursors, Local, StandIn
 from ..spec.agent import Agent, gather
+from ..spec.model import Model
 from ..store import StateStore
 from ..supervisor import run_tool
 from ..tools import ToolRegistry
@@ -32,8 +33,8 @@ def builtin_actor(
     """The actor that plays a role by default, from the arguments that `Runtime` would be given."""
     named = gather(agents)
     makers: dict[str, Callable[[], Actor]] = {
-        "store": lambda: StateStore(store),
-        "memory": lambda: MemoryActor(embeddings),
+        "store": lambda: StateStore(store, vectors=embeddings is not None),
+        "memory": lambda: MemoryActor(_embedder(embeddings)),
         "llm": lambda: LLMAdapter({name: agent.models for name, agent in named.items()}),
         "tools": lambda: ToolRegistry(named, deps),
         "planner": lambda: Planner(named),
@@ -76,6 +77,14 @@ def cast(
     if observers := [address for address, actor in actors.items() if actor.role == "observer"]:
         actors["cursors"] = Cursors(observers)
     return list(actors.items())
+
+
+def _embedder(given: Any) -> Any:
+    if not isinstance(given, Model | str):
+        return given
+    from ..llm.embeddings import RemoteEmbeddings
+
+    return RemoteEmbeddings(given)
 
 
 def _stand_in(plugin: Actor) -> StandIn:

@@ -25,6 +25,7 @@ from callboard_protocol.events import RunStart
 from callboard_protocol.messages.executor import Abandon, Drive, Nudge, Parked
 from callboard_protocol.messages.feed import Stalled
 from callboard_protocol.messages.lifecycle import Drain
+from callboard_protocol.messages.sharing import Changed
 from callboard_protocol.messages.store import Claim, Create, Disown, Lease, Owned, Poll
 from callboard_protocol.views import Outcome
 
@@ -146,6 +147,10 @@ class Supervisor(Actor):
     def end_jobs(self) -> None:
         for job in list(self.jobs.values()):
             self._end(job)
+
+    @handles
+    def changed(self, message: Changed) -> None:
+        self.poke()
 
     @handles
     def stalled(self, message: Stalled) -> None:

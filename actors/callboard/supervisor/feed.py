@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from callboard_protocol.errors import CallboardError, StoreError
 from callboard_protocol.messages.feed import Delta, Stalled
+from callboard_protocol.messages.sharing import Changed
 from callboard_protocol.messages.store import Append, Entry, Head, Poll
 
 from ..kernel import Actor, handles
@@ -75,6 +76,7 @@ class Feed(Actor):
         self._watchers: dict[str, set[Watcher]] = {}
 
     async def start(self) -> None:
+        self._poke = asyncio.Event()
         self.spawn(self._poll())
 
     @contextlib.contextmanager
@@ -119,11 +121,19 @@ class Feed(Actor):
             if not watcher.live:
                 watcher.alert(StoreError(message.failure.message))
 
+    @handles
+    def changed(self, message: Changed) -> None:
+        self._poke.set()
+
     async def _poll(self) -> None:
         """Runs that are driven elsewhere are watched through the store, less often the more there are."""
         spent = 0.0
         while True:
-            await asyncio.sleep(max(POLL_INTERVAL, 5 * spent))
+            await asyncio.sleep(5 * spent)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_INTERVAL):
+                    await self._poke.wait()
+            self._poke.clear()
             began = time.monotonic()
             heads = {
                 watcher.head
