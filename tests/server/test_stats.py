@@ -63,6 +63,21 @@ async def test_a_run_and_the_store_add_up(store):
     assert by_name(report.tools, "count", "failures") == {"divide": (6, 4), "(unknown tool)": (2, 2), "helper": (2, 0)}
 
 
+@pytest.mark.parametrize("fate", ["cancel", "expire", "resolve"])
+async def test_a_held_call_that_never_ran_is_not_counted(store, fate):
+    @tool(approval=True, approval_timeout=0.01 if fate == "expire" else None)
+    async def pay():
+        return "paid"
+
+    async with Runtime([Agent("payer", ScriptedModel(call("pay"), "no"), tools=[pay])], store=store) as runtime:
+        run = await runtime.start("payer", "go")
+        async for event in run.events():
+            if event.type == "tool_held" and fate != "expire":
+                await (run.cancel() if fate == "cancel" else run.resolve(event.payload["call_id"], "by hand"))
+        report = await Stats(runtime).report()
+    assert (report.total.count, report.tools) == (1, [])
+
+
 async def test_a_retried_run_counts_once_and_a_rejection_is_no_tool_failure(store):
     divisors = [1, 0]
 

@@ -11,6 +11,7 @@ from callboard_protocol.journal import Line
 from ..runtime import Runtime
 
 UNKNOWN_TOOL = "(unknown tool)"
+CALLED_OFF = frozenset({"rejected", "cancelled", "expired"})
 NOTHING = Usage()
 
 
@@ -74,8 +75,8 @@ class Meter:
 
     def _settled(self, result: ev.ToolResult, line: Line) -> Sample | None:
         name, began = self._calls.pop(result.call_id, (self._step_tools.get(line.step), None))
-        # A person's refusal or answer says nothing of the tool, and an unknown outcome has been counted once.
-        if name is None or result.code == "rejected" or (isinstance(result, ev.ToolResolved) and began is None):
+        # What a person did with a call that never ran says nothing of the tool.
+        if name is None or (began is None and (result.code in CALLED_OFF or isinstance(result, ev.ToolResolved))):
             return None
         name = UNKNOWN_TOOL if result.code == "unknown_tool" else name  # a model can invent any number of these
         outcome = "ok" if result.status == "ok" else result.code or result.status

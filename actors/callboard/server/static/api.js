@@ -34,19 +34,22 @@ export async function follow(id, take, signal) {
   let after = 0;
   let ended = false;
   for (let wait = false; !ended; wait = true) {
+    // What is already stored goes in one batch, so that the page does not chase it.
+    const stored = [];
     try {
       for await (const events of frames(await send(`${runPath(id)}/events?after=${after}&wait=${wait}`, { signal }))) {
         for (const event of events) {
           after = event.seq ?? after;
           if (event.type === "run_end" || event.type === "retried") ended = event.type === "run_end";
         }
-        take(events);
+        if (wait) take(events);
+        else stored.push(events);
       }
-      if (!wait) continue;
     } catch (error) {
       if (signal.aborted || error.status < 429) throw error;
     }
-    if (!ended) await sleep(1);
+    if (!wait) take(stored.flat());
+    else if (!ended) await sleep(1);
   }
 }
 

@@ -38,10 +38,16 @@ async function route() {
 }
 
 function signIn() {
-  const token = h("input", { type: "password", required: true, autocomplete: "off", "aria-label": "Token" });
+  const token = h("input", {
+    type: "password",
+    required: true,
+    pattern: "[!-~]+",
+    autocomplete: "off",
+    "aria-label": "Token",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
-    useToken(token.value.trim());
+    useToken(token.value);
     route();
   };
   const hint = "Open the link that the server printed, or enter the value of CALLBOARD_TOKEN.";

@@ -48,7 +48,7 @@ function transition({ scope, previous, status, reason }, { step }) {
   const tone = status === "failed" ? "bad" : status === "paused" ? "wait" : "minor";
   return told(
     path[scope],
-    `${scope === "step" ? step : scope} ${status}`,
+    `${scope === "step" ? step : scope} ${status.replace("_", " ")}`,
     `${subject} goes from ${previous} to ${status}.`,
     why,
     tone,
@@ -118,7 +118,7 @@ function result(payload, event, journal) {
   const doubt = failedCheck(payload);
   return told(
     path,
-    clip(output),
+    doubt ? `failed its check: ${clip(output)}` : clip(output),
     `${tool} returns ${clip(output)}`,
     doubt || "The result is stored before anything reads it.",
     doubt ? "bad" : "tool",
@@ -171,7 +171,7 @@ function observation(payload, { step }) {
 // A step that drafts a plan has an id that starts with "$".
 const asker = (event) => (event.step.startsWith("$") ? PLANNER : EXECUTOR);
 
-const STORIES = {
+export const STORIES = {
   state_transition: transition,
   plan,
   llm_response: reply,

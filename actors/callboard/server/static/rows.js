@@ -7,6 +7,8 @@ export function rows(height, head, build) {
   const node = h(".scroll.grow", { onscroll: () => draw() }, head, body);
   let length = 0;
   let drawn;
+  let revealed = 0;
+  new ResizeObserver(() => update(length, revealed)).observe(node);
 
   function draw() {
     const first = Math.max(0, Math.floor(node.scrollTop / height) - 4);
@@ -29,6 +31,7 @@ export function rows(height, head, build) {
     length = total;
     body.style.height = `${total * height}px`;
     if (reveal != null) {
+      revealed = reveal;
       const lowest = (reveal + 2) * height + head.offsetHeight - node.clientHeight;
       node.scrollTop = Math.max(lowest, Math.min(node.scrollTop, (reveal - 1) * height));
     }

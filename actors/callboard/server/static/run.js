@@ -168,11 +168,13 @@ class RunScreen {
     const content = await PANELS[this.panel]({ state, before, event: journal.events[cursor - 1], journal, signal });
     Object.assign(this, { state, shown });
     put(parts.standing, standing(state));
-    put(parts.panel, content);
+    put(parts.panel, content).scrollTop = 0;
     this.view.update(this.cursor, state);
     // The first change is always `seq`.
-    parts.panel.querySelectorAll(".changed")[1]?.scrollIntoView({ block: "nearest" });
-    history.replaceState(null, "", `#/${runPath(this.id)}${this.pinned ? `?at=${this.pinned}` : ""}`);
+    const change = parts.panel.querySelectorAll(".changed")[1];
+    if (change) parts.panel.scrollTop = change.offsetTop - parts.panel.clientHeight / 3;
+    if (!signal.aborted)
+      history.replaceState(null, "", `#/${runPath(this.id)}${this.pinned ? `?at=${this.pinned}` : ""}`);
   });
 
   /** The heading and the open calls are about the present, wherever the cursor is. */
@@ -183,12 +185,10 @@ class RunScreen {
     const [run, metrics] = await Promise.all([get(runPath(id), {}, signal), get(`${runPath(id)}/metrics`, {}, signal)]);
     // The stream of a run that has ended is over, so what comes of a command needs a new one.
     const changed = async () => metrics.ended && dispatchEvent(new HashChangeEvent("hashchange"));
+    const decidable = run.status === "paused" && run.pending.length > 0 && !run.error;
+    const offered = Object.entries(COMMANDS[run.status] ?? {}).filter(([label]) => !decidable || label === "Cancel");
     const command = ([label, verb]) => action(label, () => post(`${runPath(id)}/${verb}`).then(changed));
-    put(
-      parts.header,
-      heading(run, journal.events[0].payload, metrics),
-      h(".controls", Object.entries(COMMANDS[run.status] ?? {}).map(command)),
-    );
+    put(parts.header, heading(run, journal.events[0].payload, metrics), h(".controls", offered.map(command)));
     showCalls(parts.calls, [run], changed);
     await sleep(0.3);
   });

@@ -23,7 +23,7 @@ export function waterfallView(journal, select) {
     return h(
       ".row.fall",
       { "data-tense": tense, "data-tone": failed ? "bad" : TONES[kind], onmousedown: () => select(start.seq) },
-      h("span.name", h("b", kind), " ", name),
+      h("span.name", h("b", kind), " ", name, h("span.muted", " ", end?.payload.reply?.model)),
       h(".track", h("i.bar", { style })),
       h("span.figure", end ? duration(seconds(span)) : "open"),
     );
@@ -33,7 +33,7 @@ export function waterfallView(journal, select) {
     const moved = seq !== cursor;
     cursor = seq;
     total = journal.sinceStart(journal.events.at(-1)) || 1;
-    const ticks = [0, 1, 2, 3, 4].map((quarter) => h("span", quarter ? duration((total * quarter) / 4) : "0"));
+    const ticks = [1, 2, 3, 4].map((quarter) => h("span", duration((total * quarter) / 4)));
     put(head, h("span", journal.spans.length ? "Call" : "No calls yet"), h(".axis", ticks), h("span.figure", "Took"));
     list.update(journal.spans.length, moved ? journal.spans.findLastIndex((span) => span.start.seq <= seq) : null);
   }
