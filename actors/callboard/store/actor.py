@@ -2,17 +2,19 @@
 
 import os
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from callboard_protocol.errors import Invalid
 from callboard_protocol.messages import budgets as budget_msg
+from callboard_protocol.messages import memory_store, sharing
 from callboard_protocol.messages import store as msg
 
 from ..kernel import Actor, handles
-from . import budgets, erasure, inbox, journal, leases, reads
+from ..spec.extras import require
+from . import budgets, erasure, inbox, journal, leases, memories, reads
 from .batches import Batcher
-from .database import Database
+from .database import Database, Job
 
 LIVENESS_INTERVAL = 0.25
 
@@ -20,12 +22,13 @@ LIVENESS_INTERVAL = 0.25
 class StateStore(Actor):
     role = "store"
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], vectors: bool = False) -> None:
+        self._vectors = vectors
         self._location = os.fspath(location)
         self._next_liveness_check = 0.0
 
     async def start(self) -> None:
-        self._database = _database_at(self._location)
+        self._database = database_at(self._location, self._vectors, lambda: self.system.broadcast(sharing.Changed()))
         await self._database.open()
         await self.restart()
 
@@ -36,7 +39,7 @@ class StateStore(Actor):
         # The database stays open: closing it would tell other runtimes that this one is dead.
         self._owner = self._database.owner
         self._reads = Batcher(self._database.read, self._owner)
-        self._writes = Batcher(self._database.write, self._owner)
+        self._writes = Batcher(self._database.write, self._owner, journal.append if self._database.concurrent else None)
         self.spawn(self._reads.serve())
         self.spawn(self._writes.serve())
 
@@ -60,6 +63,21 @@ class StateStore(Actor):
         return await self._writes.run(lambda: leases.claim(message, self._owner, time.time()))
 
     @handles
+    async def take_due(self, message: sharing.TakeDue) -> Any:
+        await self._free_orphans()
+        if not await self._reads.run(lambda: leases.any_due(message, time.time())):
+            return ()
+        return await self._writes.run(lambda: leases.take_due(message, time.time()))
+
+    @handles
+    def postpone(self, message: sharing.Postpone) -> Awaitable[Any]:
+        return self._writes.run(lambda: leases.postpone(message))
+
+    @handles
+    def seize(self, message: sharing.Seize) -> Awaitable[Any]:
+        return self._writes.run(lambda: leases.seize(message, self._owner))
+
+    @handles
     def disown(self, message: msg.Disown) -> Awaitable[Any]:
         return self._writes.run(lambda: leases.disown(message, self._owner, time.time()))
 
@@ -69,9 +87,8 @@ class StateStore(Actor):
 
     @handles
     async def erase(self, message: msg.Erase) -> int:
-        total = 0
-        while erased := await self._writes.run(lambda: erasure.erase(message)):
-            total += erased
+        total = await self._exhaust(lambda: erasure.erase(message))
+        await self._exhaust(lambda: erasure.erase_memories(message))
         await self._database.scrub()
         return total
 
@@ -100,8 +117,9 @@ class StateStore(Actor):
         return self._reads.run(lambda: reads.session(message))
 
     @handles
-    def read_tail(self, message: msg.ReadTail) -> Awaitable[Any]:
-        return self._reads.run(lambda: reads.tail(message, self._owner))
+    async def read_tail(self, message: msg.ReadTail) -> Any:
+        end = await self._database.settled()
+        return await self._reads.run(lambda: reads.tail(message, self._owner, end))
 
     @handles
     def read_unknown(self, message: msg.ReadUnknown) -> Awaitable[Any]:
@@ -131,6 +149,36 @@ class StateStore(Actor):
     def settle(self, message: budget_msg.Settle) -> Awaitable[Any]:
         return self._writes.run(lambda: budgets.settle(message))
 
+    @handles
+    def put_memory(self, message: memory_store.PutMemory) -> Awaitable[Any]:
+        return self._writes.run(lambda: memories.put(message, time.time()))
+
+    @handles
+    def find_memories(self, message: memory_store.FindMemories) -> Awaitable[Any]:
+        return self._reads.run(lambda: memories.find(message))
+
+    @handles
+    async def drop_memories(self, message: memory_store.DropMemories) -> Any:
+        if message.request.id is not None:
+            return await self._writes.run(lambda: memories.drop(message.request))
+        if total := await self._exhaust(lambda: memories.drop(message.request)):
+            await self._database.scrub()
+        return total
+
+    @handles
+    def read_unembedded(self, message: memory_store.ReadUnembedded) -> Awaitable[Any]:
+        return self._reads.run(lambda: memories.unembedded(message))
+
+    @handles
+    def put_vectors(self, message: memory_store.PutVectors) -> Awaitable[Any]:
+        return self._writes.run(lambda: memories.put_vectors(message))
+
+    async def _exhaust(self, job: Callable[[], Job[int]]) -> int:
+        total = 0
+        while count := await self._writes.run(job):
+            total += count
+        return total
+
     async def _free_orphans(self) -> None:
         if time.monotonic() < self._next_liveness_check:
             return
@@ -140,11 +188,16 @@ class StateStore(Actor):
             await self._writes.run(lambda: leases.orphan(dead))
 
 
-def _database_at(location: str) -> Database:
+def database_at(location: str, vectors: bool = False, on_change: Callable[[], None] = lambda: None) -> Database:
+    if location.startswith(("postgresql://", "postgres://")):
+        require("asyncpg", "postgres")
+        from .postgres import Postgres
+
+        return Postgres(location, vectors, on_change)
     if not location or "://" in location:
         # The rest of a URL may hold a password.
         given = location.partition("://")[0] + "://..." if location else location
-        raise Invalid(f"store={given!r} is not a store; give a file's path or ':memory:'")
+        raise Invalid(f"store={given!r} is not a store; give a file's path, ':memory:' or a postgresql:// URL")
     from .sqlite import SqliteFile, SqliteMemory
 
-    return SqliteMemory() if location == ":memory:" else SqliteFile(location)
+    return SqliteMemory(vectors) if location == ":memory:" else SqliteFile(location, vectors)

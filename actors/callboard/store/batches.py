@@ -6,11 +6,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from callboard_protocol.errors import CallboardError, StoreError
+from callboard_protocol.errors import ActorDied, CallboardError, StoreError
 
-from .database import Job
+from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
+UNREACHABLE = "store_unreachable"
+"""The code of a `StoreError` for which no request is to blame."""
 
 Together = Callable[[Sequence[Any], str, float], Job[list[Any]]]
 """Does one kind of work for many items, given the owner and the time, with a reply or an error for each."""
@@ -19,6 +21,7 @@ Request = tuple[Together, Any, "asyncio.Future[Any]"]
 
 def one_by_one(jobs: Sequence[Callable[[], Job[Any]]], owner: str, now: float) -> Job[list[Any]]:
     """For work that has no set-based form. A job may raise a `CallboardError` only before it writes."""
+    yield TAKE_TURN
     replies: list[Any] = []
     for job in jobs:
         try:
@@ -31,7 +34,11 @@ def one_by_one(jobs: Sequence[Callable[[], Job[Any]]], owner: str, now: float) -
 class Batcher:
     """Whatever arrives while one transaction runs goes into the next, so a lone request never waits."""
 
-    def __init__(self, transact: Callable[[Callable[[], Job[Any]]], Awaitable[Any]], owner: str) -> None:
+    def __init__(
+        self, transact: Callable[[Callable[[], Job[Any]]], Awaitable[Any]], owner: str, apart: Together | None = None
+    ) -> None:
+        """Work of the kind `apart` never shares a transaction with other kinds, and comes after them."""
+        self._apart = apart
         self._transact = transact
         self._owner = owner
         self._loop = asyncio.get_running_loop()
@@ -52,7 +59,11 @@ class Batcher:
             await self._arrived.wait()
             self._arrived.clear()
             while self._queue:
-                await self._commit([self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))])
+                batch = [self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))]
+                if self._apart is not None:
+                    await self._commit([request for request in batch if request[0] is not self._apart])
+                    batch = [request for request in batch if request[0] is self._apart]
+                await self._commit(batch)
 
     async def _commit(self, batch: list[Request]) -> None:
         groups: dict[Together, list[Request]] = {}
@@ -60,6 +71,8 @@ class Batcher:
             if not request[2].done():
                 groups.setdefault(request[0], []).append(request)
         requests = [request for group in groups.values() for request in group]
+        if not requests:
+            return
 
         def job() -> Job[list[Any]]:
             replies = []
@@ -69,8 +82,9 @@ class Batcher:
 
         try:
             replies = await self._transact(job)
-        except StoreError as error:
-            if len(requests) > 1:  # halve it until the one at fault stands alone
+        except (StoreError, ActorDied) as error:
+            if len(requests) > 1 and error.code not in (UNREACHABLE, ActorDied.code):
+                # Halve it until the one at fault stands alone.
                 await self._commit(requests[: len(requests) // 2])
                 await self._commit(requests[len(requests) // 2 :])
                 return

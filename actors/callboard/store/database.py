@@ -1,7 +1,11 @@
 """The seam between the store's logic and a database.
 
 The logic is written once, as generators that yield statements and are sent their rows. A database runs one
-such job as one transaction.
+such job as one transaction. Statements are in SQLite's dialect, and `/*pg ...*/` holds what only PostgreSQL reads.
+
+SQLite has one writer at a time. On PostgreSQL, appends and the starts of new sessions run side by side, each
+holding the rows of its own runs. Every other write first yields `TAKE_TURN`, and locks any run that it must not
+see released under it.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -23,12 +27,17 @@ def over(columns: str, rows: Sequence[Sequence[Any]], text: str, *parameters: An
     return Sql(text, parameters, columns, rows)
 
 
+TAKE_TURN = Sql("")
+"""Wait for the writers that yielded this before, and keep later ones waiting until the commit."""
+
 Job = Generator[Sql, list[Any], T]
 
 
 class Database(Protocol):
     owner: str
     """This runtime's name. Other runtimes can tell that it is alive for as long as the database is open."""
+    concurrent: bool
+    """Whether other processes commit while this one is writing."""
 
     async def open(self) -> None: ...
 
@@ -41,6 +50,9 @@ class Database(Protocol):
         """Run a job and commit it durably. Fails with `StoreError`."""
 
     async def is_alive(self, owner: str) -> bool: ...
+
+    async def settled(self) -> int | None:
+        """A journal position up to which no entry is still to appear, or None if entries appear in order."""
 
     async def scrub(self) -> None:
         """Leave no copy of deleted rows behind, as far as this database allows."""

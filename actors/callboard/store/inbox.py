@@ -18,7 +18,8 @@ def post(message: Post, now: float) -> Job[int]:
     found = yield Sql(
         "SELECT root_id, status, (SELECT count(*) FROM inbox WHERE inbox.root_id = runs.root_id),"
         " EXISTS (SELECT 1 FROM runs later WHERE later.session_id = runs.session_id"
-        " AND later.position > runs.position AND later.parent_id IS NULL) FROM runs WHERE id = ?",
+        " AND later.position > runs.position AND later.parent_id IS NULL) FROM runs WHERE id = ?"
+        " /*pg FOR UPDATE*/",
         (message.run_id,),
     )
     if not found:
@@ -37,16 +38,17 @@ def post(message: Post, now: float) -> Job[int]:
 
 def deliver(letters: Sequence[tuple[str, str, Command]], now: float) -> Job[list[int]]:
     """Each letter is a root, the run addressed and the command. A family with mail is due at once."""
+    # An owned row is written too, and first: then its release either sees this mail or is seen here.
+    yield over(
+        "id text",
+        [letter[:1] for letter in letters],
+        "UPDATE runs SET due = CASE WHEN owner IS NULL THEN ? ELSE due END WHERE id IN (SELECT id FROM batch)",
+        now,
+    )
     ids = yield over(
         "root_id text, run_id text, command text",
         [(root_id, run_id, command.model_dump_json()) for root_id, run_id, command in letters],
         "INSERT INTO inbox (root_id, run_id, command) SELECT * FROM batch RETURNING id",
-    )
-    yield over(
-        "id text",
-        [letter[:1] for letter in letters],
-        "UPDATE runs SET due = ? WHERE id IN (SELECT id FROM batch) AND owner IS NULL",
-        now,
     )
     return [mail_id for (mail_id,) in ids]
 

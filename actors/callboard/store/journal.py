@@ -9,7 +9,7 @@ from callboard_protocol.events import EVENT_VERSION
 from callboard_protocol.messages.store import Append, Create, Entry, RunRow
 from callboard_protocol.transitions import ENDED
 
-from .database import Job, Sql, over
+from .database import TAKE_TURN, Job, Sql, over
 from .inbox import deliver
 from .schema import UNFINISHED, WAITING
 
@@ -23,6 +23,8 @@ Sessions = dict[str, tuple[str | None, list[tuple[str, str]]]]
 
 
 def create(messages: Sequence[Create], owner: str, now: float) -> Job[list[Any]]:
+    if not all(message.new_id and message.new_session and message.take for message in messages):
+        yield TAKE_TURN
     known = yield over(
         "id text",
         [(message.row.id,) for message in messages if not message.new_id],
@@ -67,7 +69,8 @@ def _sessions(ids: set[str]) -> Job[Sessions]:
         [(session_id,) for session_id in ids],
         "SELECT runs.session_id, user_id, id, status FROM batch JOIN runs ON runs.session_id = batch.session_id"
         f" WHERE parent_id IS NULL AND ({UNFINISHED} OR position ="
-        " (SELECT min(position) FROM runs earliest WHERE earliest.session_id = batch.session_id))",
+        " (SELECT min(position) FROM runs earliest WHERE earliest.session_id = batch.session_id))"
+        " /*pg FOR UPDATE OF runs*/",
     )
     sessions: Sessions = {}
     for session_id, user_id, run_id, status in rows:
@@ -95,7 +98,8 @@ def append(messages: Sequence[Append], owner: str, now: float) -> Job[list[Any]]
         "id text, epoch bigint",
         [(message.run_id, message.epoch) for message in messages],
         "SELECT id, epoch FROM batch WHERE NOT EXISTS"
-        " (SELECT 1 FROM runs WHERE runs.id = batch.id AND runs.epoch = batch.epoch AND runs.owner = ?)",
+        " (SELECT 1 FROM runs WHERE runs.id = batch.id AND runs.epoch = batch.epoch AND runs.owner = ?"
+        " /*pg FOR UPDATE*/)",
         owner,
     )
     stale = {(run_id, epoch) for run_id, epoch in fenced}

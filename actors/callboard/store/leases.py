@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from callboard_protocol.errors import StoreError
+from callboard_protocol.errors import NotFound, StoreError
 from callboard_protocol.events import EVENT_VERSION
+from callboard_protocol.messages.sharing import Postpone, Seize, TakeDue
 from callboard_protocol.messages.store import Claim, Disown, Lease
 
 from .database import Job, Sql, over
 
 
-def _due(message: Claim, now: float) -> Sql:
+def _due(message: Claim | TakeDue, now: float) -> Sql:
     agents = ",".join("?" * len(message.agents)) or "NULL"
     return Sql(
         f"SELECT position FROM runs WHERE due <= ? AND agent IN ({agents})"
@@ -18,7 +19,7 @@ def _due(message: Claim, now: float) -> Sql:
     )
 
 
-def any_due(message: Claim, now: float) -> Job[bool]:
+def any_due(message: Claim | TakeDue, now: float) -> Job[bool]:
     """Lets an idle runtime look for work without taking the write lock."""
     return bool((yield _due(message.model_copy(update={"limit": 1}), now)))
 
@@ -36,6 +37,37 @@ def claim(message: Claim, owner: str, now: float) -> Job[tuple[Lease, ...]]:
         (owner, *wanted.parameters),
     )
     return tuple(Lease(run_id=row[1], agent=row[2], epoch=row[3], crashed=row[4]) for row in sorted(map(tuple, rows)))
+
+
+def take_due(message: TakeDue, now: float) -> Job[tuple[str, ...]]:
+    wanted = _due(message, now)
+    rows = yield Sql(
+        f"UPDATE runs SET due = ? WHERE position IN ({wanted.text}) AND owner IS NULL RETURNING position, id",
+        (message.until, *wanted.parameters),
+    )
+    return tuple(run_id for _, run_id in sorted(map(tuple, rows)))
+
+
+def postpone(message: Postpone) -> Job[None]:
+    yield over(
+        "id text",
+        [(run_id,) for run_id in message.run_ids],
+        "UPDATE runs SET due = ? WHERE id IN (SELECT id FROM batch) AND due = ?",
+        message.until,
+        message.due,
+    )
+
+
+def seize(message: Seize, owner: str) -> Job[Lease | None]:
+    found = yield Sql("SELECT agent, event_version FROM runs WHERE id = ?", (message.run_id,))
+    if not found or found[0][0] not in message.agents or found[0][1] > EVENT_VERSION:
+        raise NotFound(f"run {message.run_id} is not in this worker's store, or needs another agent or version")
+    rows = yield Sql(
+        "UPDATE runs SET crashed = CASE WHEN owner IS NULL THEN crashed ELSE 1 END, owner = ?, epoch = epoch + 1,"
+        " due = NULL WHERE id = ? AND (due IS NOT NULL OR (owner IS NOT NULL AND ? = 1)) RETURNING epoch, crashed",
+        (owner, message.run_id, int(message.force)),
+    )
+    return Lease(run_id=message.run_id, agent=found[0][0], epoch=rows[0][0], crashed=rows[0][1]) if rows else None
 
 
 def disown(message: Disown, owner: str, now: float) -> Job[None]:

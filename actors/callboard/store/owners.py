@@ -26,6 +26,9 @@ class OwnerLocks:
             yield
         (self._folder / owner).unlink(missing_ok=True)
 
+    def names(self) -> list[str]:
+        return [file.name for file in self._folder.iterdir()]
+
     def is_held(self, owner: str) -> bool:
         """Also clears away a dead owner's file."""
         from filelock import FileLock, Timeout

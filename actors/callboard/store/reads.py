@@ -68,14 +68,16 @@ def _joined(query: str, *values: object) -> Job[str]:
     return text or ""
 
 
-def tail(message: msg.ReadTail, owner: str) -> Job[msg.Tail]:
-    [(end,)] = yield Sql("SELECT coalesce(max(position), 0) FROM journal")
+def tail(message: msg.ReadTail, owner: str, end: int | None) -> Job[msg.Tail]:
+    if end is None:
+        end = (yield Sql("SELECT coalesce(max(position), 0) FROM journal"))[0][0]
     if message.after is None:
         return msg.Tail(entries=(), position=end)
     rows = yield Sql(
         "SELECT journal.position, run_id, session_id, events FROM journal JOIN runs ON run_id = id"
-        " WHERE journal.position > ? AND (writer = ? OR ? = 0) ORDER BY journal.position LIMIT ?",
-        (message.after, owner, int(message.ours), PAGE_ENTRIES),
+        " WHERE journal.position > ? AND journal.position <= ? AND (writer = ? OR ? = 0)"
+        " ORDER BY journal.position LIMIT ?",
+        (message.after, end, owner, int(message.ours), PAGE_ENTRIES),
     )
     entries = tuple(msg.Committed(**dict(zip(msg.Committed.model_fields, row, strict=True))) for row in rows)
     return msg.Tail(entries=entries, position=rows[-1][0] if len(rows) == PAGE_ENTRIES else max(end, message.after))

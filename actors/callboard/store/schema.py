@@ -73,4 +73,37 @@ TABLES = (
         PRIMARY KEY (root_id, key)
     )""",
     "CREATE TABLE budget_waiters (budget TEXT NOT NULL, root_id TEXT NOT NULL, PRIMARY KEY (budget, root_id))",
+    # `text` is a JSON string, which can hold NUL on any database.
+    """CREATE TABLE memories (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        shelf TEXT NOT NULL,
+        id TEXT NOT NULL,
+        user_id TEXT,
+        session_id TEXT,
+        kind TEXT NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        space TEXT,
+        text TEXT NOT NULL,
+        terms TEXT NOT NULL,
+        vector FLOAT_BLOB,
+        UNIQUE (shelf, id)
+    )""",
+    "CREATE INDEX memories_by_age ON memories (shelf, position, space)",
+    "CREATE INDEX memories_by_kind ON memories (shelf, kind, position)",
+    "CREATE INDEX memories_by_user ON memories (user_id) WHERE user_id IS NOT NULL",
+    "CREATE INDEX memories_by_session ON memories (session_id) WHERE session_id IS NOT NULL",
+)
+
+SQLITE_ONLY = (
+    "CREATE VIRTUAL TABLE memory_index USING fts5"
+    " (terms, content=memories, content_rowid=position, detail=none, columnsize=0, tokenize=ascii)",
+    """CREATE TRIGGER memory_added AFTER INSERT ON memories BEGIN
+        INSERT INTO memory_index (rowid, terms) VALUES (new.position, new.terms);
+    END""",
+    # The index only marks an entry as deleted, so a scrub must know whether to rewrite it.
+    "CREATE TABLE unscrubbed (mark INTEGER PRIMARY KEY)",
+    """CREATE TRIGGER memory_dropped AFTER DELETE ON memories BEGIN
+        INSERT INTO memory_index (memory_index, rowid, terms) VALUES ('delete', old.position, old.terms);
+        INSERT OR IGNORE INTO unscrubbed VALUES (1);
+    END""",
 )

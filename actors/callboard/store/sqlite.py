@@ -19,13 +19,15 @@ import aiosqlite
 
 from callboard_protocol.errors import StoreError
 
-from .database import Job, Sql
+from .database import TAKE_TURN, Job, Sql
 from .owners import OwnerLocks
-from .schema import FORMAT_VERSION, TABLES
+from .schema import FORMAT_VERSION, SQLITE_ONLY, TABLES
+from .vectors import connect_with_vectors
 
 T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"CLBD")
+SMALLEST_PAGE = 512
 SLICE_ROWS = 64
 LOCK_PATIENCE = 30.0
 # SQLite's own back-off grows to 100 ms, at which busier processes starve this one. Starting it over is fairer.
@@ -42,55 +44,73 @@ _ADVICE = {
 
 
 class SqliteFile:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    concurrent = False
+
+    def __init__(self, path: str | os.PathLike[str], vectors: bool = False) -> None:
+        self._vectors = vectors
         self.owner = secrets.token_hex(8)
-        self._path = Path(path).expanduser().resolve()
-        self._locks = OwnerLocks(self._path.with_name(self._path.name + "-owners"))
+        self.path = Path(path).expanduser().resolve()
+        self._locks = OwnerLocks(self.path.with_name(self.path.name + "-owners"))
 
     async def open(self) -> None:
         async with contextlib.AsyncExitStack() as resources:
             try:
                 self._create()
-                self._writer = _Connection.to(self._path)
+                self._writer = _Connection.to(self.path)
                 await resources.enter_async_context(self._writer)
-                await self._writer.call(_prepare, self._path)
-                self._reader = _Connection.to(self._path)
+                await self._writer.call(_prepare, self.path)
+                self._reader = _Connection.to(self.path, self._vectors)
                 await resources.enter_async_context(self._reader)
                 resources.enter_context(self._locks.hold(self.owner))
             except OSError as error:
-                raise StoreError(f"cannot open the store {self._path}: {error.strerror}") from error
+                raise StoreError(f"cannot open the store {self.path}: {error.strerror}") from error
             except sqlite3.Error as error:
-                raise _explained(error, self._path) from error
+                raise _explained(error, self.path) from error
             self._resources = resources.pop_all()
 
     async def close(self) -> None:
         await self._resources.aclose()
 
     async def read(self, job: Callable[[], Job[T]]) -> T:
-        return await self._reader.call(_transact, self._path, "BEGIN", job)
+        return await self._reader.call(_transact, self.path, "BEGIN", job)
 
     async def write(self, job: Callable[[], Job[T]]) -> T:
-        return await self._writer.call(_transact, self._path, "BEGIN IMMEDIATE", job)
+        return await self._writer.call(_transact, self.path, "BEGIN IMMEDIATE", job)
 
     async def is_alive(self, owner: str) -> bool:
         return self._locks.is_held(owner)
 
+    def is_shared(self) -> bool:
+        return any(self._locks.is_held(owner) for owner in self._locks.names() if owner != self.owner)
+
+    async def settled(self) -> None:
+        pass
+
     async def scrub(self) -> None:
+        await self.write(_rewrite_index)
         await self._writer.call(_empty_log)
 
     def _create(self) -> None:
         # Only a new file is opened here: closing a descriptor drops this process's SQLite locks on the file.
         with contextlib.suppress(FileExistsError):
-            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        if not self.path.is_file():
+            raise StoreError(f"cannot use the store {self.path}: {_ADVICE['SQLITE_CANTOPEN']}")
+        if 0 < self.path.stat().st_size < SMALLEST_PAGE:  # SQLite would take it for empty, and overwrite it
+            raise StoreError(f"cannot use the store {self.path}: {_ADVICE['SQLITE_NOTADB']}")
 
 
 class SqliteMemory:
     """With no disk to wait for, it needs no thread."""
 
     owner = "memory"
+    concurrent = False
+
+    def __init__(self, vectors: bool = False) -> None:
+        self._vectors = vectors
 
     async def open(self) -> None:
-        self._connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
+        self._connection = _connect(":memory:", self._vectors)
         await self.write(lambda: _install(":memory:"))
 
     async def close(self) -> None:
@@ -104,19 +124,27 @@ class SqliteMemory:
     async def is_alive(self, owner: str) -> bool:
         return owner == self.owner
 
-    async def scrub(self) -> None:
+    async def settled(self) -> None:
         pass
+
+    async def scrub(self) -> None:
+        await self.write(_rewrite_index)
 
 
 class _Connection(aiosqlite.Connection):
     @classmethod
-    def to(cls, path: Path) -> "_Connection":
-        return cls(lambda: sqlite3.connect(path, LOCK_ATTEMPT, isolation_level=None, cached_statements=512), 1)
+    def to(cls, path: Path, vectors: bool = False) -> "_Connection":
+        return cls(partial(_connect, path, vectors), 1)
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call `function` with the connection, on its thread."""
         result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         return result
+
+
+def _connect(path: Path | str, vectors: bool) -> sqlite3.Connection:
+    connect = partial(sqlite3.connect, path, LOCK_ATTEMPT, isolation_level=None, cached_statements=512)
+    return connect_with_vectors(connect) if vectors else connect()
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
@@ -143,11 +171,16 @@ def _is_empty(path: object) -> Job[bool]:
 
 def _install(path: object) -> Job[None]:
     if (yield from _is_empty(path)):
-        for statement in TABLES:
+        for statement in (*TABLES, *SQLITE_ONLY):
             yield Sql(statement)
         yield Sql(f"PRAGMA application_id = {APPLICATION_ID}")
         yield Sql(f"PRAGMA user_version = {FORMAT_VERSION}")
     yield Sql("DELETE FROM inbox WHERE id < 0")  # a read-only file fails here, not at the first run
+
+
+def _rewrite_index() -> Job[None]:
+    if (yield Sql("DELETE FROM unscrubbed RETURNING mark")):
+        yield Sql("INSERT INTO memory_index (memory_index) VALUES ('optimize')")
 
 
 def _empty_log(connection: sqlite3.Connection) -> None:
@@ -190,7 +223,7 @@ def _attempt(connection: sqlite3.Connection, begin: str, job: Callable[[], Job[T
 def _run(connection: sqlite3.Connection, statement: Sql) -> list[Any]:
     text, parameters, columns, rows = statement
     if not columns:
-        return connection.execute(text, parameters).fetchall()
+        return [] if statement is TAKE_TURN else connection.execute(text, parameters).fetchall()
     found = []
     for start in range(0, len(rows), SLICE_ROWS):
         part = rows[start : start + SLICE_ROWS]

@@ -29,9 +29,12 @@ class Remember(Message[Memory]):
 
     scope: Scope
     text: str
-    kind: Kind = "fact"
+    kind: Kind | None = None
+    """Defaults to that of the memory replaced, or else "fact"."""
     long_term: bool = True
     id: str | None = None
+    existing: bool = False
+    """Fail with `NotFound` unless it replaces one, and stay as long or short term as that one."""
 
 
 class Recall(Message[tuple[Memory, ...]]):
@@ -43,10 +46,12 @@ class Recall(Message[tuple[Memory, ...]]):
     query: str = ""
     kinds: tuple[Kind, ...] = ()
     limit: int = 5
+    preferences: int = 0
+    """How many of the latest preferences to add, whether or not they match."""
 
 
 class Forget(Message[int]):
-    """Delete one memory, or with no `id` all in the scope. Replies with how many went."""
+    """Delete one memory, or with no `id` all of the session, or else of the user. Replies with how many went."""
 
     tag = "memory.forget"
 
