@@ -29,6 +29,8 @@ async def brief(live: Live, run: RunState, agent: Agent[Any]) -> None:
         instructions = "" if made is None else as_text(plain(made))
     if recalls:
         scope = Scope(user_id=run.start.user_id, session_id=run.start.session_id)
-        found = await live.host.ask("memory", Recall(scope=scope, query=as_text(run.start.input)[:QUERY_CHARS], preferences=PREFERENCES))
+        found = await live.host.ask(
+            "memory", Recall(scope=scope, query=as_text(run.start.input)[:QUERY_CHARS], preferences=PREFERENCES)
+        )
         recalled = wording.recalled([one.model_dump(include={"id", "kind", "text"}) for one in found])
     live.record(run, None, ev.Briefing(agent=agent.name, instructions=instructions, recalled=recalled))
