@@ -1,13 +1,16 @@
 import contextlib
 import uuid
+from typing import TypedDict
 
 import openai
+from benchmark.measures import step_rate
 from benchmark.workload import INSTRUCTIONS, lookup
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, StateGraph
 
 
 @contextlib.asynccontextmanager
@@ -59,3 +62,28 @@ async def agent(setup):
             return (await graph.ainvoke({"messages": [("user", task)]}, **options(saver)))["messages"][-1].content
 
         yield run
+
+
+async def run_graph(setup, graph, depth, seconds):
+    """Each node has a channel of its own, and reads only those of its dependencies."""
+
+    def channels(title, names):
+        return TypedDict(title, dict.fromkeys(["task", *(f"of_{name}" for name in names)], int))
+
+    def node(name):
+        async def deepen(state):
+            return {f"of_{name}": max((state[f"of_{other}"] for other in graph[name]), default=0) + 1}
+
+        return deepen
+
+    builder = StateGraph(channels("State", graph), output_schema=channels("Output", ["last"]))
+    for name, dependencies in graph.items():
+        builder.add_node(name, node(name), input_schema=channels(name, dependencies))
+        builder.add_edge(dependencies or START, name)
+    async with saver_for(setup.store) as saver:
+        compiled = builder.compile(checkpointer=saver)
+
+        async def run():
+            assert (await compiled.ainvoke({"task": 0}, **options(saver)))["of_last"] == depth
+
+        return await step_rate(run, len(graph), seconds)

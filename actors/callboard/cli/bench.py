@@ -34,6 +34,8 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure throughput, latency and memory on this machine, offline."""
+    if os.name != "posix":
+        raise Invalid("the benchmark needs Linux or macOS; on Windows, run it under WSL")
     from .benchmark.harness import LOOP, MeasurementFailed, open_lab
     from .benchmark.rows import Scale
     from .benchmark.suite import items
@@ -86,7 +88,7 @@ def _measure(chosen: dict[str, "Item"], err: bool) -> dict[str, "Figures"]:
     for done, (name, item) in enumerate(chosen.items()):
         progress.update(bar, description=item.title.ljust(margin), completed=done)
         with progress:
-            if figures := item.measure(results):
+            if figures := item.measure():
                 results[name] = figures
         say(f"{item.title:{margin}}  {item.reading.format(**figures) if figures else LEFT_OUT}", err=err)
     return results

@@ -1,9 +1,7 @@
 """The subcommands that tell a stored run what to do next."""
 
 import asyncio
-import contextlib
 import json
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,8 +85,7 @@ def _give(order: Order, run_id: str, store: str, app_file: Path | None) -> None:
     if app_file is None:
         asyncio.run(_leave_to_workers(order, run_id, advice))
         return
-    with contextlib.redirect_stdout(sys.stderr):
-        agents, options = load_app(app_file)
+    agents, options = load_app(app_file)
     runtime = Runtime(agents, store=store, **options)
 
     async def begin() -> Run[Any]:

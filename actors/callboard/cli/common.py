@@ -1,14 +1,12 @@
 """What the subcommands share."""
 
-import importlib.util
+import contextlib
 import inspect
 import json
 import os
 import re
 import sys
-import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +15,7 @@ from callboard_protocol.errors import Invalid, NotFound
 
 from ..runtime import Runtime
 from ..spec.agent import Agent
+from ..spec.apps import contents, load_module
 
 app = typer.Typer(
     help="Run LLM agents durably.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -54,33 +53,14 @@ def complain(message: str) -> None:
     print(f"callboard: {one_line(message)}", file=sys.stderr)
 
 
-def load_module(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(path.stem, path) if path.is_file() else None
-    if spec is None or spec.loader is None:
-        raise NotFound(f"there is no Python file {path}; give the path of one that defines an Agent")
-    module = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))
-    sys.modules.setdefault(spec.name, module)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
-        place = f"{path}, line {lines[-1]}," if lines else path
-        raise Invalid(f"{place} raised {type(error).__name__}: {error}; fix it so that it can be imported") from error
-    return module
-
-
 def load_app(path: Path) -> tuple[list[Agent[Any]], dict[str, Any]]:
     """A file's module-level agents, and the `Runtime` keywords in its `runtime_options` dict, if it has one."""
-    names = vars(load_module(path))
-    agents = list({id(value): value for value in names.values() if isinstance(value, Agent)}.values())
-    if not agents:
-        raise Invalid(f"{path} defines no Agent at module level; add one, such as agent = Agent('name', model=...)")
-    options = names.get("runtime_options", {})
+    with contextlib.redirect_stdout(sys.stderr):  # standard output is for the command's own result
+        agents, options = contents(load_module(path))
     allowed = [name for name in inspect.signature(Runtime).parameters if name not in ("agents", "store")]
-    if not isinstance(options, dict) or options.keys() - allowed:
-        raise Invalid(f"runtime_options in {path} must be a dict with keys among: {', '.join(allowed)}")
-    return agents, dict(options)
+    if options.keys() - allowed:
+        raise Invalid(f"runtime_options in {path} may have only these keys: {', '.join(allowed)}")
+    return agents, options
 
 
 def existing(store: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shlex
+import signal
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ async def see_through(
             try:
                 return await (run.result() if quiet else Story(runtime, run, err=err).follow())
             except asyncio.CancelledError:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # the next one is a crash, which a run survives
                 say("\nStopping once the calls under way are stored. Ctrl-C again stops at once.", err=True)
                 if advice.app_file is not None:
                     say(f"Go on: {advice.command('resume', run.id, drives=True)}", err=True)

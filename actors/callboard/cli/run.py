@@ -1,7 +1,6 @@
 """`callboard run`."""
 
 import asyncio
-import contextlib
 import sys
 from typing import Annotated, Any
 
@@ -27,8 +26,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Give an agent a task, and show its progress and its answer."""
-    with contextlib.redirect_stdout(sys.stderr):
-        agents, options = load_app(app_file)
+    agents, options = load_app(app_file)
     chosen = choose(agents, agent)
     if chosen.planner in (None, "llm") and not options.get("actors"):  # otherwise its model may never be called
         require_key(chosen)

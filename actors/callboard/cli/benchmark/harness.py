@@ -114,9 +114,10 @@ class Lab:
 @contextlib.contextmanager
 def open_lab(folder: Path | None = None, paths: Sequence[str] = ()) -> Iterator[Lab]:
     """Start the model server. Stores go in `folder`, so that is the disk that is measured."""
+    # In a group of its own it is spared Ctrl-C, and ends when its input closes.
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
-        subprocess.Popen(_command(None), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server,
+        subprocess.Popen(_command(None), stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as server,
     ):
         assert server.stdout is not None
         yield Lab(f"http://127.0.0.1:{int(server.stdout.readline())}/v1", Path(scratch), paths=paths)

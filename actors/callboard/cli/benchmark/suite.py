@@ -1,25 +1,25 @@
 """What `callboard bench` measures, in order, and how each result reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from .harness import Figures, Lab
 from .rows import ROWS, Scale
 from .workload import Work
 
-Results = Mapping[str, Figures]
-
-SWEEP = "sweep"
 SWEEP_TO = 10_000
-SWEEP_PATIENCE = 20
+SWEEP_PATIENCE = 15
 FAN_OUT = 1000
 OVERLOAD = 10
+
 SPEED = "{runs_per_s:,.0f} runs/s, p50 {p50_ms:,.0f} ms, p99 {p99_ms:,.0f} ms"
+SWEPT = SPEED + ", {peak_mb:,.0f} MB, {commits:,.2f} commits a run"
+STEADY = "{rate:,.0f} runs/s, p50 {p50_ms:,.1f} ms, p99 {p99_ms:,.1f} ms"
 OVERLOADED = (
     "{runs_per_s:,.0f} runs/s ({of_peak:.0%} of peak), {first_mb:,.0f} to {last_mb:,.0f} MB, "
-    "{refused_per_s:,.0f} refusals/s, p99 {refusal_p99_ms:.2f} ms each"
+    "refusals in {refusal_p99_ms:.2f} ms at p99"
 )
 RECOVERED = "{runs:,.0f} runs moving in {moving_s:.2f} s, done in {finished_s:.2f} s"
 
@@ -28,75 +28,56 @@ class Item(NamedTuple):
     title: str
     reading: str
     """A template over its figures."""
-    measure: Callable[[Results], Figures]
-    """Given the results so far. It gives no figures if it was left out."""
+    measure: Callable[[], Figures]
+    """It gives no figures if it was left out."""
 
 
 def items(lab: Lab, scale: Scale, most: int | None, rate: float | None) -> dict[str, Item]:
-    """By name. The sweep's names are `sweep-N`; without `most`, it leaves out a level that would take long."""
-    top = most or SWEEP_TO
-    work, seconds, turns = scale.work, scale.seconds, scale.long_run
-
-    def row(name: str, title: str, reading: str) -> tuple[str, Item]:
-        return name, Item(title, reading, lambda _: ROWS[name](lab, scale))
-
-    def level(at_once: int, results: Results) -> Figures:
-        if at_once == 100 and "durable" in results:
-            return results["durable"]
-        if most is None and at_once == top and at_once / _peak(lab, scale, results) > SWEEP_PATIENCE:
-            return {}
-        return lab.measure("throughput", work, at_once=at_once, seconds=seconds / 2 if at_once < 1000 else 0)
-
-    def steady(results: Results) -> Figures:
-        return lab.measure("steady", work, rate=rate or _peak(lab, scale, results) / 2, seconds=seconds)
-
-    def overload(results: Results) -> Figures:
-        peak = _peak(lab, scale, results)
-        figures = lab.measure("benchmark.stress:overload", work, rate=peak * OVERLOAD, seconds=seconds)
-        return figures | {"of_peak": figures["runs_per_s"] / peak}
-
-    def fan_out(_: Results) -> Figures:
-        return lab.measure("throughput", replace(work, turns=1, width=FAN_OUT), at_once=1, seconds=seconds / 4)
-
-    def streaming(_: Results) -> Figures:
-        return lab.measure("throughput", work, stream=True, seconds=seconds / 2)
-
+    """By name. The sweep's names are `sweep-N`; without `most`, it leaves out its last level if that is slow."""
+    work, seconds, turns, top = scale.work, scale.seconds, scale.long_run, most or SWEEP_TO
     levels = [*(10**power for power in range(len(str(top))) if 10**power < top), top]
-    swept = f"{SPEED}, {{peak_mb:,.0f}} MB, {{commits:,.2f}} commits a run"
-    return dict(
-        [
-            row("durable", "Durable, 100 at once", swept),
-            row("no-storage", "No storage, 100 at once", SPEED),
-            row("cpu", "In-process model, no storage", "{cpu_ms:.2f} ms of CPU a run"),
-            row("burst", f"{scale.crowd:,} at once, {work.latency or 0.2:g} s model", "all done in {seconds:.2f} s"),
-            row("growth", f"A step, {turns} turns against {turns // 10}", "{ratio:.2f}× the CPU, {long_ms:.2f} ms"),
-            row("stored", f"Stored after {turns} turns", "{kb:,.0f} KB"),
-            row("waiting", "Memory a waiting run", "{kb:.1f} KB"),
-            row("asks", "Actor asks", "{asks_per_s:,.0f} a second"),
-            row("import", "Import and construct", "{ready_ms:,.0f} ms; first answer at {answer_ms:,.0f} ms"),
-            *(
-                (f"{SWEEP}-{count}", Item(f"Sweep: {count:,} at once", swept, partial(level, count)))
-                for count in levels
-            ),
-            (
-                "steady",
-                Item("Steady arrivals", "{rate:,.0f} runs/s, p50 {p50_ms:,.1f} ms, p99 {p99_ms:,.1f} ms", steady),
-            ),
-            ("overload", Item("Ten-fold overload", OVERLOADED, overload)),
-            ("fan-out", Item(f"Fan-out: {FAN_OUT:,} calls in a turn", "{p50_ms:,.0f} ms a run", fan_out)),
-            ("streaming", Item("Streaming, 100 at once", SPEED, streaming)),
-            ("recovery", Item("Recovery after a crash", RECOVERED, lambda _: recovery(lab, work, scale.crowd))),
-        ]
-    )
+
+    def row(name: str, title: str, reading: str) -> dict[str, Item]:
+        return {name: Item(title, reading, partial(ROWS[name], lab, scale))}
+
+    @cache
+    def level(at_once: int) -> Figures:
+        if most is None and at_once == top and top / level(1000)["runs_per_s"] > SWEEP_PATIENCE:
+            return {}
+        return lab.measure("throughput", work, at_once=at_once, seconds=seconds if at_once < 1000 else 0)
+
+    def peak() -> float:
+        return max(level(100)["runs_per_s"], level(1000)["runs_per_s"])
+
+    def steady() -> Figures:
+        return lab.measure("steady", work, rate=rate or peak() / 2, seconds=seconds)
+
+    def overload() -> Figures:
+        figures = lab.measure("benchmark.stress:overload", work, rate=peak() * OVERLOAD, seconds=seconds)
+        return figures | {"of_peak": figures["runs_per_s"] / peak()}
+
+    fan_out = partial(lab.measure, "throughput", replace(work, turns=1, width=FAN_OUT), at_once=1, seconds=0)
+    streaming = partial(lab.measure, "throughput", work, stream=True, seconds=seconds)
+    return {
+        "durable": Item("Durable, 100 at once", SWEPT, partial(level, 100)),
+        **row("no-storage", "No storage, 100 at once", SPEED),
+        **row("cpu", "In-process model, no storage", "{cpu_ms:.2f} ms of CPU a run"),
+        **row("burst", f"{scale.crowd:,} at once, {work.latency or 0.2:g} s model", "all done in {seconds:.2f} s"),
+        **row("growth", f"A step, {turns} turns against {turns // 10}", "{ratio:.2f}× the CPU, {long_ms:.2f} ms"),
+        **row("stored", f"Stored after {turns} turns", "{kb:,.0f} KB"),
+        **row("waiting", "Memory a waiting run", "{kb:.1f} KB"),
+        **row("asks", "Actor asks", "{asks_per_s:,.0f} a second"),
+        **row("import", "Import and construct", "{ready_ms:,.0f} ms; first answer at {answer_ms:,.0f} ms"),
+        **{f"sweep-{count}": Item(f"Sweep: {count:,} at once", SWEPT, partial(level, count)) for count in levels},
+        "steady": Item("Steady arrivals", STEADY, steady),
+        "overload": Item("Ten-fold overload", OVERLOADED, overload),
+        "fan-out": Item(f"Fan-out: {FAN_OUT:,} calls in a turn", "{p50_ms:,.0f} ms a run", fan_out),
+        "streaming": Item("Streaming, 100 at once", SPEED, streaming),
+        "recovery": Item("Recovery after a crash", RECOVERED, partial(recovery, lab, work, scale.crowd)),
+    }
 
 
 def recovery(lab: Lab, work: Work, runs: int) -> Figures:
     store = lab.folder / "interrupted.db"
     lab.measure("benchmark.stress:interrupt", work, http=False, store=store, at_once=runs)
     return lab.measure("benchmark.stress:recover", work, http=False, store=store, at_once=runs)
-
-
-def _peak(lab: Lab, scale: Scale, results: Results) -> float:
-    """The best durable throughput so far, or a fresh measurement if there is none."""
-    durable = [figures for name, figures in results.items() if name == "durable" or name.startswith(SWEEP)]
-    return max(figures["runs_per_s"] for figures in durable or [ROWS["durable"](lab, scale)])
