@@ -1,6 +1,5 @@
 """What earlier runs leave to the next, and what a model sees of it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from .state import Family, RunState, StepState
 class Session:
     """The fold of a session's finished runs."""
 
-    messages: Sequence[ChatMessage] = ()
+    messages: list[ChatMessage] = field(default_factory=list)
     """The history as the model last saw it, so compacted."""
     pins: dict[str, Any] = field(default_factory=dict)
     results: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -28,15 +27,16 @@ class Session:
     """Whether it holds an unknown outcome, whose resolution would change it."""
 
     def copy(self) -> "Session":
-        return replace(self, pins=dict(self.pins), results=dict(self.results))
+        return replace(self, messages=list(self.messages), pins=dict(self.pins), results=dict(self.results))
 
     def add(self, family: Family) -> None:
         run = family.root
         step = conversation(run)
-        if step is None:
-            self.messages = [*self.messages, *transcript(run)]
-        else:
+        if step is not None and (step.context or self.amended or self.definition not in (None, step.definition)):
             self.messages = [message for _, message in window(self, step, step.definition)]
+        else:
+            self.messages += transcript(run)
+        if step is not None:
             self.definition = step.definition or self.definition
             self.scale = step.scale or self.scale
             self.limit = (step.context and step.context.limit) or self.limit
@@ -100,10 +100,7 @@ def _revised(message: ChatMessage, content: str | None, unbound: bool) -> ChatMe
     unbound = unbound and message.opaque is not None and not message.prefix_changed
     if content is None and not unbound:
         return message
-    fields = {name: getattr(message, name) for name in ChatMessage.model_fields}
+    update: dict[str, Any] = {"prefix_changed": unbound or message.prefix_changed}
     if content is not None:
-        fields["content"] = content
-        if message.role == "tool":
-            fields["files"] = ()
-    fields["prefix_changed"] |= unbound
-    return ChatMessage(**fields)
+        update |= {"content": content, "files": () if message.role == "tool" else message.files}
+    return message.model_copy(update=update)

@@ -1,5 +1,6 @@
 """A family while this runtime holds it: what effects read, and the one way in which they change it."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from callboard_protocol import events as ev
@@ -48,7 +49,7 @@ class Live:
         self.ledger = Ledger(family)
         self.effects = Effects()
         self.session = NO_SESSION
-        self.inherited: frozenset[str] = frozenset()
+        self.inherited: Collection[str] = ()
         """Tools with an unknown outcome from earlier runs of the session, when last we looked."""
         self.stirred: dict[RunState | StepState, RunState] = {}
         """Runs and steps whose next action may have changed."""

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from callboard.spec.model import LocalModel, Model
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import Reply
 from callboard_protocol.codec import clean, plain
 from callboard_protocol.errors import ModelError
@@ -13,6 +14,8 @@ from .attempt import Attempt
 from .faults import Fault
 
 log = logging.getLogger("callboard")
+
+_reply = trusted(Reply)
 
 
 class Route:
@@ -58,7 +61,7 @@ class LocalRoute(Route):
         changes: dict[str, Any] = {} if reply.model else {"model": self.model.name}
         if self.model.given_price:
             changes["usage"] = reply.usage.model_copy(update={"cost": self.model.cost_of(reply.usage)})
-        return reply.model_copy(update=changes) if changes else reply
+        return _reply(**vars(reply) | changes) if changes else reply
 
 
 def _is_plain(reply: Reply) -> bool:
