@@ -63,7 +63,8 @@ def test_research_has_a_child_for_each_topic(cli):
     ran = cli("run", EXAMPLES / "research.py", "solar, wind, coal", "--run-id", "r")
     assert ran.out == "Solar output peaks at midday. Wind is steadier at sea. Nothing is known about coal.\n"
     for story in (ran.err, cli("trace", "r").out):
-        assert story.count("    researcher starts") == story.count("    researcher completed") == 3
+        assert story.count(" > researcher starts") == story.count(" > researcher completed") == 3
+        assert "study_2 > read_notes gave: Wind" in story
         assert story.rindex("researcher starts") < story.index("editor completed")
     children = cli("trace", "r", "--json").json["children"]
     assert [child["state"]["status"] for child in children] == ["completed"] * 3

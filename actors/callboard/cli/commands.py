@@ -105,5 +105,5 @@ async def _leave_to_workers(order: Order, run_id: str, advice: Advice) -> None:
         state = await run.state()
     say(one_line(f"Stored. {run_id} is {state['status']}."))
     next_steps(run_id, state, advice)
-    if state["status"] == "queued":
+    if state["status"] == "queued" and not state["pending"]:
         say(f"A worker will go on with it. To do so here: {advice.command('resume', run_id, drives=True)}", err=True)

@@ -25,7 +25,8 @@ class Thread:
     """How far one run's story has been told."""
 
     run: Run[Any]
-    depth: int = 0
+    path: str = ""
+    """The steps or calls that lead here from the root, which tell parallel children apart."""
     seq: int = 0
     agent: str = ""
     plain: bool = False
@@ -35,7 +36,7 @@ class Thread:
 
 
 class Story:
-    """Prints a run, with its children indented. With `full`, it leaves out no event and shortens no text."""
+    """Prints a run, and its children. With `full`, it leaves out no event and shortens no text."""
 
     def __init__(self, runtime: Runtime, run: Run[Any], *, full: bool = False, err: bool = False) -> None:
         self._runtime, self._root = runtime, Thread(run)
@@ -73,7 +74,8 @@ class Story:
             thread.seq = event.seq
             self._print(thread, event)
             if event.type == "tool_call" and (child_id := event.payload.get("child")):
-                child = Thread(Run(self._runtime.engine, child_id), thread.depth + 1)
+                path = f"{thread.path}{call_id if thread.plain else event.step} > "
+                child = Thread(Run(self._runtime.engine, child_id), path)
                 child = thread.children[call_id] = self._threads.setdefault(child_id, child)
                 if self._followers is None:
                     await self._read(child, wait=False)
@@ -88,8 +90,8 @@ class Story:
         margin = f"{event.timestamp - self._began:7.2f}s " + (f"#{event.seq:<4}" if self._full else "")
         step = "" if event.step is None or (thread.plain and event.step == ANSWER) else f"{event.step}: "
         for text, colour in lines:
-            indent = " " * (4 * thread.depth + len(text) - len(text.lstrip()))
-            say(f"{margin} {indent}{one_line(step + text)}", err=self._err, fg=colour)
+            indent = " " * (2 * bool(thread.path) + len(text) - len(text.lstrip()))
+            say(f"{margin} {indent}{one_line(thread.path + step + text)}", err=self._err, fg=colour)
             margin = " " * len(margin)
 
     def _describe(self, thread: Thread, event: Event) -> Iterator[Line]:
