@@ -33,7 +33,8 @@ KINDS = [
     ("calls: {tool: look, times: 1}", "look:a", "look:a look:b"),
     ("max_duplicates: 0", "look:bad look:bad look:a", "look:a look:b look:a"),
     ("max_steps: 1", "hi", "look:a"),
-    ("max_tokens: 4", "hi", "look:a"),
+    ("max_steps: '1'", "hi", "look:a"),
+    ("max_tokens: 4.0", "hi", "look:a"),
     ("max_cost: 0.004", "hi", "look:a"),
 ]
 ALWAYS_FAIL = ["max_seconds: 0", "replans: 1", "error: outage"]
@@ -125,3 +126,15 @@ async def test_a_case_passes_only_if_every_repetition_does(write):
     assert (flaky.compare(steady).worse, steady.compare(flaky).better) == (["a"], ["a"])
     with pytest.raises(Invalid, match="repeat"):
         await evaluate(cases, repeat=0)
+
+
+async def test_a_case_has_only_its_own_memories(write):
+    write("from callboard import Agent\nagent = Agent('mindful', 'openai:none', memory=True)", "mindful.py")
+    found = await failures(
+        write,
+        "app: mindful.py, input: which tea, user_id: ann, memories: green tea, expect: {contains: green tea}",
+        "app: mindful.py, input: which tea, user_id: ann, expect: {not_contains: green tea}",
+        model=ScriptedModel(lambda request: request.messages[0].content),
+        concurrency=1,
+    )
+    assert found == [[], []]

@@ -74,8 +74,8 @@ async def test_a_side_effect_needs_a_stub_or_approval(recorded):
     assert (await fork(runtime, stopped.result.run_id, end, approve=["send"])).result.output == "done"
     assert scene.ran == [("look", "k"), ("send", "a"), ("send", "b"), ("look", "bad")]
     scene.ran.clear()
-    await fork(runtime, run_id, 1, approve=lambda held: held.arguments["to"] == "b")
-    assert ("send", "a") not in scene.ran and ("send", "b") in scene.ran
+    refused = await fork(runtime, run_id, 1, approve=lambda held: held.arguments["to"] == "b")
+    assert scene.ran == [("look", "k")] and ['"a"' in text for text in refused.obstacles] == [True]
 
 
 @of(Parallel)
@@ -155,3 +155,17 @@ async def test_a_fork_does_not_pick_up_the_stores_waiting_runs(store):
         waiting = await runtime.start(agent, "go")
         assert (await fork(runtime, waiting.id, 1, stubs={"send": "ok"})).result.output == "done"
         assert (await waiting.state())["status"] == "queued" and scene.ran == []
+
+
+async def test_a_fork_reads_the_users_memories_and_does_not_change_them():
+    scene = Scene()
+    teacher = scene.agent(call("remember", text="Ann likes green tea"), "noted", memory=True, name="teacher")
+    agent = scene.agent(call("recall", query="tea"), lambda request: request.messages[-1].content, memory=True)
+    async with Runtime([teacher, agent], store=":memory:") as runtime:
+        await runtime.run(teacher, "hello", user_id="ann")
+        result = await runtime.run(agent, "which tea", user_id="ann")
+        assert "green tea" in result.output
+        assert (await replay(runtime, result.run_id)).difference is None
+        assert (await fork(runtime, result.run_id, 1)).result.output == result.output
+        await fork(runtime, result.run_id, 1, model=ScriptedModel(call("remember", text="Ann likes black tea"), "ok"))
+        assert (await runtime.run(agent, "which tea", user_id="ann")).output == result.output

@@ -36,7 +36,7 @@ def evaluate(
     base_url: BaseUrl = None,
     judge: Annotated[str | None, typer.Option(help="The model for `judge` assertions.")] = None,
     repeat: Annotated[int, typer.Option(min=1, help="Run each case this many times.")] = 1,
-    concurrency: Annotated[int, typer.Option(min=1, help="Cases at once.")] = 20,
+    concurrency: Annotated[int | None, typer.Option(min=1, help="Cases at once: 10, or 100 if scripted.")] = None,
     baseline: Annotated[str | None, typer.Option(help="An earlier report: its --json file, or its id.")] = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the report here as JSON.")] = None,
     junit: Annotated[Path | None, typer.Option(help="Write the report here as JUnit XML.")] = None,

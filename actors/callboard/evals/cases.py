@@ -27,6 +27,12 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _number(value: Any) -> Any:
+    """2.0 and "2" mean 2, but true does not mean 1."""
+    value = typed(value)
+    return dumps(value) if isinstance(value, bool) else value
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty")
@@ -83,8 +89,8 @@ Text = Annotated[str, BeforeValidator(_text), AfterValidator(_not_blank)]
 Many = Annotated[list[T], BeforeValidator(_listed)]
 Some = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
 Json = Annotated[Any, BeforeValidator(typed)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(typed)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(typed)]
+Count = Annotated[int, Field(ge=0, strict=False), BeforeValidator(_number)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=False), BeforeValidator(_number)]
 
 
 class Strict(BaseModel):
@@ -98,7 +104,7 @@ class Strict(BaseModel):
         _refuse_unknown(data, _keys(cls))
         for key, value in data.items():
             if value is None and key not in ("equals", "result"):
-                raise ValueError(f"{key!r} has no value; text that begins with # needs quotes")
+                raise ValueError(f"{key!r} has no value; leave it out, or quote YAML text that begins with #")
         return data
 
 

@@ -53,7 +53,7 @@ async def evaluate(
     judge: str | Model | None = None,
     store: str | os.PathLike[str] | None = None,
     repeat: int = 1,
-    concurrency: int = 20,
+    concurrency: int | None = None,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Report:
     """Run each case `repeat` times. It passes only if every repetition does.
@@ -62,10 +62,11 @@ async def evaluate(
         model: Replaces that of every agent.
         judge: The model for `judge` assertions; by default the app's `judge_model`, or else `model`.
         store: Where to keep the runs and the report, if anywhere.
+        concurrency: Cases at once; by default 10, or 100 with scripted models.
         on_trial: Called as each repetition ends.
     """
     require_positive("an eval", repeat=repeat, concurrency=concurrency)
-    if not cases or concurrency > MAX_CONCURRENCY:
+    if not cases or (concurrency or 0) > MAX_CONCURRENCY:
         raise Invalid(f"an eval needs at least one case, and a concurrency of at most {MAX_CONCURRENCY}")
     began = time.monotonic()
     trials: dict[Case, list[Trial]] = {case: [] for case in cases}
@@ -91,7 +92,8 @@ async def evaluate(
                 if on_trial is not None:
                     on_trial(trial)
 
-        workers = [asyncio.create_task(work()) for _ in range(concurrency)]
+        scripted = [isinstance(one, ScriptedModel) for one in models.values()]
+        workers = [asyncio.create_task(work()) for _ in range(concurrency or (100 if all(scripted) else 10))]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -102,7 +104,7 @@ async def evaluate(
             [CaseResult.of(case, done) for case, done in trials.items()],
             name=plain(name),
             model=", ".join(sorted(models)),
-            scripted=any(isinstance(one, ScriptedModel) for one in models.values()),
+            scripted=any(scripted),
             definition=digest("".join(sorted(definitions)))[:16],
             seconds=time.monotonic() - began,
         )

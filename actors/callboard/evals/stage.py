@@ -4,6 +4,7 @@ On the real store, a runtime would claim other people's runs and drive them with
 workers would claim ours, and `remember` would write to real users. So only ended runs are copied there.
 """
 
+import asyncio
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from typing import Any
 
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.codec import dumps
-from callboard_protocol.errors import Conflict
+from callboard_protocol.commands import Approve, Resolve
+from callboard_protocol.messages.store import Post
 from callboard_protocol.messages.tools import CheckCall, ListTools, Verdict
 from callboard_protocol.views import OpenCall
 
@@ -103,29 +105,29 @@ class Stage:
 
     async def finish(self, run: Run[Any], answers: Answers) -> tuple[Result[Any], list[str]]:
         """Answer the run's calls until it ends. If it cannot go on, cancel it and say why."""
+        engine = self.runtime.engine
         while (result := await run.result()).status == "paused":
+            commands = []
             obstacles = [] if result.pending else [f"the run paused: {result.error}"]
             for call in result.pending:
-                if not await _answer(run, call, answers):
+                if command := await _answer(call, answers):
+                    commands.append(command)
+                else:
                     obstacles.append(_unanswered(call, answers))
             if obstacles:
                 await run.cancel(by="rehearsal")
                 return await run.result(), obstacles
+            # Nobody else decides here, so this skips the reads with which `Run` looks for a rival decision.
+            await asyncio.gather(*(engine.system.ask("store", Post(run_id=run.id, command=one)) for one in commands))
+            await engine.supervisor.attend(run.id)
         return result, []
 
 
-async def _answer(run: Run[Any], call: OpenCall, answers: Answers) -> bool:
-    try:
-        if stub := answers.stub_for(call):
-            failed = stub.error is not None
-            await run.resolve(call.id, stub.error if failed else stub.result, failed=failed, by="stub")
-        elif await answers.allows(call):
-            await run.approve(call.id, by="rehearsal")
-        else:
-            return False
-    except Conflict:  # it expired, or an earlier answer has ended the run
-        pass
-    return True
+async def _answer(call: OpenCall, answers: Answers) -> Approve | Resolve | None:
+    if stub := answers.stub_for(call):
+        failed = stub.error is not None
+        return Resolve(call_id=call.id, output=stub.error if failed else stub.result, failed=failed, by="stub")
+    return Approve(call_id=call.id, by="rehearsal") if await answers.allows(call) else None
 
 
 def _unanswered(call: OpenCall, answers: Answers) -> str:
