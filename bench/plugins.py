@@ -88,6 +88,8 @@ async def runs_a_second(observer: Stalled | None, folder: Path, seconds: float) 
     with tempfile.TemporaryDirectory(dir=folder) as place:
         setup, numbers = Setup("callboard.cli.benchmark.subject", store=f"{place}/runs.db"), itertools.count()
         async with runtime_for(setup, actors=[observer] if observer else []) as runtime:
+            # The observer is handed one batch before it stalls, and that is not what is measured.
+            await keep_busy(lambda: standard_run(runtime, setup, next(numbers)), 100, 0.2)
             runs, elapsed = await keep_busy(lambda: standard_run(runtime, setup, next(numbers)), 100, seconds)
             if observer:
                 observer.release.set()
@@ -99,7 +101,7 @@ def main() -> None:
     from venvs import CACHE
 
     small = options(__doc__).parse_args().small
-    seconds, repeats = (0.2, 1) if small else (1.5, 7)
+    seconds, repeats = (0.2, 1) if small else (1.5, 3)
     here = uvloop.run(asks_a_second(Counting(), 10, seconds))
     with bench_lab() as lab:
         ours = lab.measure("asks", at_once=10, seconds=seconds)["asks_per_s"]
@@ -122,8 +124,10 @@ def main() -> None:
         beside <= 1.01 * alone and first + second == 0,
     )
 
-    pairs = [[uvloop.run(runs_a_second(one, CACHE, seconds)) for one in (None, Stalled())] for _ in range(repeats)]
-    free, stalled = map(statistics.median, zip(*pairs, strict=True))
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    for observed in (False, True, True, False) * repeats:
+        rates[observed].append(uvloop.run(runs_a_second(Stalled() if observed else None, CACHE, seconds)))
+    free, stalled = map(statistics.median, rates.values())
     verdict(f"{stalled:,.0f} runs/s with a stalled observer, {free:,.0f} with none", "95%", stalled >= 0.95 * free)
 
 
