@@ -12,7 +12,7 @@ from collections import Counter
 import pytest
 
 from callboard import Agent, Deferred, Plan, Step, ToolContext, ToolError, tool
-from callboard.executor import calls
+from callboard.executor import attempt
 from callboard.testing import CRASHES, RESTARTS, ScriptedModel, call, crash_everywhere
 from tests.support import assert_valid, journal
 
@@ -179,6 +179,6 @@ async def test_the_guarantees_hold_when_an_actor_restarts(role):
 async def test_the_simulation_catches_a_runtime_that_does_not_store_the_start(monkeypatch):
     at_once = asyncio.Future()
     at_once.set_result(None)
-    monkeypatch.setattr(calls, "STORED", at_once)
+    monkeypatch.setattr(attempt, "STORED", at_once)
     with pytest.raises(AssertionError, match="had its effect 2 times"):
         await simulate(range(20), lambda _: ["before"], 10**6)

@@ -18,13 +18,13 @@ from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreE
 from callboard_protocol.messages.budgets import Settle
 from callboard_protocol.messages.executor import Parked, Progress
 from callboard_protocol.messages.feed import Stalled
-from callboard_protocol.messages.store import Append, Mail, ReadMail, ReadUnknown
+from callboard_protocol.messages.store import Append, Mail, ReadMail
 from callboard_protocol.messages.tools import CloseRun, OpenRun
 from callboard_protocol.state import StepState
 from callboard_protocol.views import outcome
 
 from . import calls, models, planning
-from .effects import Effect, in_task
+from .effects import Alarm, Effect, in_task
 from .live import Live
 
 log = logging.getLogger("callboard")
@@ -56,7 +56,6 @@ class Driver:
         "_has_session",
         "_held_back",
         "_opened",
-        "_timer",
         "_unread",
         "_waiting_turn",
         "live",
@@ -72,8 +71,7 @@ class Driver:
         self._abandoned = False
         self._held_back = False
         """Whether there is work that this driver may not start, so that another must come."""
-        self._alarm = math.inf
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(live.effects)
 
     def nudge(self) -> None:
         self._unread = True
@@ -102,8 +100,7 @@ class Driver:
             claimable = await self._release()
         finally:
             live.effects.cancel_all()
-            if self._timer is not None:
-                self._timer.cancel()
+            self._alarm.clear()
             if self._opened:
                 with contextlib.suppress(CallboardError):
                     await live.host.system.ask("tools", CloseRun(run=live.info(live.family.root)))
@@ -122,7 +119,7 @@ class Driver:
             if self._abandoned:
                 effects.cancel_all()
                 live.record_all(decide.recover(live.family, crashed=False))
-            if live.stirred or effects.ended or live.ledger.now >= self._alarm:
+            if live.stirred or effects.ended or live.ledger.now >= self._alarm.at:
                 self._advance()
             if live.family.halt is not None or live.host.draining:
                 effects.cancel_all(spare_begun=True)
@@ -148,8 +145,7 @@ class Driver:
                 return
             live.session, self._has_session = session, True
             if session.results:
-                unknown = await live.host.ask("store", ReadUnknown(session_id=root.start.session_id))
-                live.inherited = frozenset(call.tool for call in unknown if call.run_id not in live.family.runs)
+                await live.read_inherited()
         if not self._opened:
             self._opened = True
             try:
@@ -185,8 +181,8 @@ class Driver:
     def _advance(self) -> None:
         live = self.live
         family, effects, now = live.family, live.effects, live.ledger.now
-        if now >= self._alarm:
-            self._alarm = math.inf
+        if now >= self._alarm.at:
+            self._alarm.clear()
             live.stir_all()
         while live.stirred or effects.ended:
             ended, effects.ended = effects.ended, []
@@ -204,7 +200,7 @@ class Driver:
                     if isinstance(one, Record):
                         live.record(one.run, one.step, one.fact)
                     elif one.what == "alarm":
-                        self._set_alarm(one.at)
+                        self._alarm.set(one.at)
                     elif (target := one.call or one.step or run) not in effects.running and self._may_start(one):
                         effects.step(Effect(effects, target, one, _EFFECTS[one.what](live, one)))
 
@@ -234,29 +230,13 @@ class Driver:
                 run, None, ev.Setback(reason=error.failure, final=True) if planning else ev.Stop(reason=error.failure)
             )
 
-    def _set_alarm(self, at: float) -> None:
-        if at < self._alarm:
-            self._alarm = at
-            self._wind()
-
-    def _wind(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        # The loop's clock and the wall clock drift apart, so look again at least every minute.
-        delay = min(max(self._alarm - self.live.ledger.now, 0.001), 60)
-        self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
-
-    def _ring(self) -> None:
-        self.live.ledger.tick()
-        self.live.effects.wake()
-        if self._alarm < math.inf:
-            self._wind()
-
     async def _release(self) -> bool:
+        """Leave the family ended, paused, or due for whoever can do the work that is left."""
         live, root = self.live, self.live.family.root
         due = None
         while root.end is None:
-            self._held_back, self._alarm = False, math.inf
+            self._held_back = False
+            self._alarm.clear()
             live.stir_all()
             self._advance()
             runnable = self._held_back or bool(live.effects.running) or root.status == "queued"
@@ -265,11 +245,11 @@ class Driver:
             if live.family.halt is None and runnable and not self._waiting_turn:
                 due = live.ledger.now
                 if root.status == "paused":
-                    live.record(root, None, move(root, None, "run", "queued").fact)
+                    live.record_all([move(root, None, "run", "queued")])
                 break
             pauses = [] if self._waiting_turn and live.family.halt is None else decide.park(live.family)
             if not pauses:
-                due = self._alarm if self._alarm < math.inf else None
+                due = self._alarm.at if self._alarm.at < math.inf else None
                 break
             live.record_all(pauses)
         if root.start.budget is not None:

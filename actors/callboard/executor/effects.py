@@ -7,6 +7,8 @@ effect may await only futures: anything that needs a task of its own goes throug
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
@@ -95,6 +97,37 @@ class Effects:
             waker, self._waker = self._waker, None
             if not waker.done():
                 waker.set_result(None)
+
+
+class Alarm:
+    """Wakes the driver at the earliest time that it has been set to."""
+
+    __slots__ = "_effects", "_timer", "at"
+
+    def __init__(self, effects: Effects) -> None:
+        self.at = math.inf
+        self._effects = effects
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, at: float) -> None:
+        if at < self.at:
+            self.clear()
+            self.at = at
+            self._wind()
+
+    def clear(self) -> None:
+        self.at = math.inf
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _wind(self) -> None:
+        # The loop's clock and the wall clock drift apart, so look again at least every minute.
+        delay = min(max(self.at - time.time(), 0.01), 60)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
+
+    def _ring(self) -> None:
+        self._effects.wake()
+        self._wind()
 
 
 def in_task(coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:

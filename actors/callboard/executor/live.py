@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from callboard_protocol import events as ev
 from callboard_protocol.base import trusted
 from callboard_protocol.decide import Record
-from callboard_protocol.messages.store import Lease
+from callboard_protocol.messages.store import Lease, ReadUnknown
 from callboard_protocol.messages.tools import ListTools, RunInfo
 from callboard_protocol.session import Session
 from callboard_protocol.state import Family, RunState, StepState
@@ -121,6 +121,10 @@ class Live:
             specs = await self.host.ask("tools", ListTools(agent=name))
             self.toolsets[name] = self.host.definitions.toolset(agent, specs)
         return self.toolsets[name]
+
+    async def read_inherited(self) -> None:
+        unknown = await self.host.ask("store", ReadUnknown(session_id=self.family.root.start.session_id))
+        self.inherited = {call.tool for call in unknown if call.run_id not in self.family.runs}
 
     def screen(self, agent: Agent[Any], point: str, value: Any, run: RunState, tool: str | None = None) -> Any:
         """An awaitable of `value` after the agent's hooks at `point`, which must exist."""
