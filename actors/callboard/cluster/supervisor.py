@@ -13,12 +13,13 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from callboard_protocol.errors import CallboardError
+from callboard_protocol.errors import CallboardError, NotFound
 from callboard_protocol.events import RunStart
 from callboard_protocol.messages.sharing import Postpone, Seize, TakeDue
 from callboard_protocol.messages.store import Create
@@ -86,10 +87,17 @@ class FleetSupervisor(Supervisor):
     async def _connect(self) -> Client:
         given = self._temporal
         try:
-            return await Client.connect(given.address, namespace=given.namespace, api_key=given.api_key, tls=given.tls)
+            client = await Client.connect(
+                given.address, namespace=given.namespace, api_key=given.api_key, tls=given.tls
+            )
+            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=given.namespace))
+        except RPCError as error:
+            message = f"Temporal refused the namespace {given.namespace!r} ({error.status.name})"
+            raise CallboardError(message, code="temporal_refused") from None
         except RuntimeError as error:
             message = f"cannot reach Temporal at {given.address}; check the address, and that it is running"
-            raise CallboardError(message, code="temporal_unreachable") from error
+            raise CallboardError(message, code="temporal_unreachable") from None
+        return client
 
     async def _dispatch(self, client: Client) -> None:
         while not self._closing:
@@ -122,32 +130,42 @@ class FleetSupervisor(Supervisor):
     async def _drive(self, run_id: str) -> None:
         """Lasts while this worker holds the run. Cancelling it stops nothing: only a new owner's claim does."""
         held = asyncio.ensure_future(self._hold(run_id, force=activity.info().attempt > 1))
-        while not (await asyncio.wait([held], timeout=self._temporal.heartbeat_timeout / 4))[0]:
-            activity.heartbeat()
-        if refusal := held.result():
-            log.warning("Run %s is left to another worker: %s", run_id, refusal)
-            raise ApplicationError(refusal)
+        try:
+            while not (await asyncio.wait([held], timeout=self._temporal.heartbeat_timeout / 4))[0]:
+                activity.heartbeat()
+            refusal = held.result()
+        except asyncio.CancelledError:
+            refusal = "cancelled"
+        if refusal:
+            raise ApplicationError(refusal, category=ApplicationErrorCategory.BENIGN)
 
     async def _hold(self, run_id: str, force: bool) -> str | None:
         """A later attempt means that the last worker fell silent, though its lock may live on if it is frozen.
 
-        Gives an error's code, which is all that Temporal is told, if this worker cannot take the run.
+        Gives a code, which is all that Temporal is told, if there must be another attempt.
         """
+        if job := self.jobs.get(run_id):
+            await _ended(job)
+            if force:  # by now this attempt may be as stale as the one before it
+                return "held_here"
         if self._closing:
             return "closed"
-        if (job := self.jobs.get(run_id)) is None:
-            self._expect(run_id, 1)
-            try:
-                lease = await self.system.ask("store", Seize(run_id=run_id, agents=self._agents, force=force))
-            except CallboardError as error:
-                self._in_doubt = True
-                return error.code
-            finally:
-                self._expect(run_id, -1)
-            if lease is None:
-                return None
+        self._expect(run_id, 1)
+        try:
+            lease = await self.system.ask("store", Seize(run_id=run_id, agents=self._agents, force=force))
+        except CallboardError as error:
+            self._in_doubt |= not isinstance(error, NotFound)
+            log.warning("Run %s is left to another worker: %s", run_id, error)
+            return error.code
+        finally:
+            self._expect(run_id, -1)
+        if lease is not None:
             self._enqueue(job := self._job_for(lease))
-        while not job.ended:
-            with contextlib.suppress(CallboardError):  # its driver waits for the store, and so must we
-                await job.wait()
+            await _ended(job)
         return None
+
+
+async def _ended(job: Job) -> None:
+    while not job.ended:
+        with contextlib.suppress(CallboardError):  # its driver waits for the store, and so must we
+            await job.wait()

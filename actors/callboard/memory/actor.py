@@ -53,7 +53,7 @@ class MemoryActor(Actor):
             raise Invalid(f"a memory must be text of 1 to {MAX_TEXT_CHARS} characters, and not blank")
         memory_id = new_id("mem") if message.id is None else checked_name(message.id, "a memory's id")
         message = message.model_copy(update={"text": clean(message.text)})
-        [vector] = await self._vectors([message.text]) or [None]
+        vector = next(iter(await self._vectors([message.text])), None)
         put = stored.PutMemory(id=memory_id, request=message, words=words(message.text), vector=vector)
         return await self.system.insist("store", put)
 

@@ -43,7 +43,7 @@ def put(message: msg.PutMemory, now: float) -> Job[Memory]:
     if request.existing and not replaced:
         raise NotFound(f"there is no memory {request.id!r}")
     old_kind, old_session = replaced[0] if replaced else ("fact", None)
-    kind = request.kind or old_kind
+    kind: Any = request.kind or old_kind
     session_id = old_session if request.existing else None if request.long_term else scope.session_id
     shelf = _shelf(scope.user_id, session_id)
     terms = " ".join(_terms(shelf, [f":{kind}", *message.words]))

@@ -1,0 +1,93 @@
+"""Several runtimes on one store. Each has its own connections, so on PostgreSQL they write at the same time."""
+
+import asyncio
+import contextlib
+
+import asyncpg
+import pytest
+
+from callboard import Agent, Runtime, tool
+from callboard.testing import ScriptedModel, call
+from callboard_protocol.messages.store import ReadTail
+
+both = pytest.mark.databases
+counter = Agent("counter", ScriptedModel(lambda request: str(sum(m.role == "user" for m in request.messages))))
+
+
+@contextlib.asynccontextmanager
+async def several(agent, store, count=3):
+    async with contextlib.AsyncExitStack() as stack:
+        yield await asyncio.gather(*(stack.enter_async_context(Runtime(agent, store=store)) for _ in range(count)))
+
+
+@both
+async def test_runtimes_that_start_together_keep_each_session_in_order(store):
+    async def talk(runtime, session):
+        return [int((await runtime.run(counter, "hi", session_id=session)).output) for _ in range(5)]
+
+    async with several(counter, store, 4) as runtimes:
+        turns = [asyncio.gather(*(talk(runtime, session) for runtime in runtimes)) for session in range(6)]
+        for seen in await asyncio.gather(*turns):
+            assert sorted(number for numbers in seen for number in numbers) == list(range(1, 21))
+
+
+@both
+async def test_one_start_and_one_effect_however_many_ask(store):
+    effects = []
+    pay = tool(lambda: effects.append(1), name="pay", approval=True)
+    agent = Agent("a", ScriptedModel(call("pay"), "paid"), tools=[pay])
+
+    async def start_and_approve(runtime, run_id):
+        run = await runtime.start(agent, "go", run_id=run_id)
+        for pending in (await run.result()).pending:
+            await run.approve(pending.id)
+        return (await run.result()).output
+
+    async with several(agent, store) as runtimes:
+        outputs = await asyncio.gather(*(start_and_approve(one, n) for n in range(30) for one in runtimes))
+    assert set(outputs) == {"paid"} and len(effects) == 30
+
+
+@both
+async def test_a_shared_budget_holds(store):
+    agent = Agent("a", ScriptedModel("word " * 70, max_output_tokens=100))
+    async with several(agent, store) as runtimes:
+        await runtimes[0].set_budget("all", max_tokens=2000)
+        results = await asyncio.gather(*(one.run(agent, "go", budget="all") for one in runtimes * 20))
+        spent = sum(result.usage.input_tokens + result.usage.output_tokens for result in results)
+        assert 1500 < spent == (await runtimes[0].budget("all")).tokens <= 2000
+
+
+@both
+async def test_a_tail_skips_nothing(store):
+    async def work(runtime):
+        for _ in range(25):
+            await runtime.run(counter, "hi")
+
+    async def read(after):
+        tail = await runtimes[0].engine.store(ReadTail(after=after, ours=False))
+        return tail.entries, tail.position
+
+    async with several(counter, store, 4) as runtimes:
+        busy, followed, whole, at = asyncio.gather(*map(work, runtimes)), [], [], 0
+        while not busy.done():
+            entries, at = await read(at)
+            followed += entries
+        await busy
+        for seen, after in ((followed, at), (whole, 0)):
+            while (page := await read(after))[0]:
+                seen += page[0]
+                after = page[1]
+    assert followed == whole and len({entry.run_id for entry in whole}) == 100
+
+
+async def test_a_frozen_writer_does_not_stop_new_runs(postgres):
+    store = postgres.new_database()
+    async with Runtime(counter, store=store) as runtime:
+        frozen = await asyncpg.connect(store)
+        await frozen.execute(f"BEGIN; SELECT pg_advisory_xact_lock({int.from_bytes(b'CLB1')}, 0)")
+        assert (await runtime.run(counter, "hi")).output == "1"
+        named = asyncio.ensure_future(runtime.run(counter, "hi", session_id="s"))
+        assert not (await asyncio.wait([named], timeout=0.2))[0]
+        await frozen.close()
+        assert (await named).output == "1"
