@@ -23,7 +23,7 @@ from .cases import Stub
 from .journals import Journal, folded, read_blobs, read_earlier, read_family, start_of, write_family
 from .stage import Agents, Answers, Stage, recast
 
-MEMORIES_COPIED = 100
+MEMORIES_COPIED = 1_000
 _REDONE = (
     ev.Transition,
     ev.ModelRequest,

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 from callboard_protocol import events as ev
-from callboard_protocol.codec import dumps
+from callboard_protocol.codec import dumps, loads
 from callboard_protocol.errors import Conflict
 from callboard_protocol.fold import fold
 from callboard_protocol.journal import Line, decode_lines, encode_line
@@ -36,6 +37,11 @@ def session_of(earlier: Iterable[Journal]) -> Session:
     for journal in earlier:
         session.add(folded([journal]))
     return session
+
+
+def memories_in(recalled: str | None) -> list[dict[str, Any]]:
+    """The id, kind and text of each memory in a briefing."""
+    return loads(recalled.partition("\n")[2]) if recalled else []
 
 
 async def read_family(engine: Engine, run_id: str) -> list[Journal]:

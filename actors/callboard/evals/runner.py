@@ -16,7 +16,6 @@ from callboard_protocol.chat import File, ToolSpec
 from callboard_protocol.codec import digest, dumps, plain
 from callboard_protocol.errors import CallboardError, Invalid
 from callboard_protocol.ids import new_id
-from callboard_protocol.messages.memory import Remember, Scope
 from callboard_protocol.plan import Plan
 
 from ..runtime import Result, Runtime
@@ -183,7 +182,7 @@ class _Bench:
             history = [message.model_dump() for message in spec.history]
             await runtime.import_messages(session_id, history, user_id=spec.user_id)
         for text in spec.memories:
-            await runtime.engine.ask("memory", Remember(scope=Scope(session_id=session_id), text=text, long_term=False))
+            await runtime.memory.remember(text, user_id=spec.user_id, session_id=session_id)
         files = [
             File(data=path.read_bytes(), media_type=mimetypes.guess_type(path)[0] or OCTETS, name=path.name)
             for path in (case.path.parent / name for name in spec.files)

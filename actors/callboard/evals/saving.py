@@ -10,7 +10,7 @@ from typing import Any
 
 from callboard_protocol import events as ev
 from callboard_protocol.chat import ChatMessage, parse_arguments
-from callboard_protocol.codec import as_text, dumps, loads
+from callboard_protocol.codec import as_text, dumps
 from callboard_protocol.errors import Conflict, Invalid
 from callboard_protocol.state import Family
 
@@ -18,7 +18,7 @@ from ..observe.redact import Redact, redacted
 from ..runtime import Runtime
 from . import documents
 from .assertions import calls_of, duplicates, was_made
-from .journals import Journal, folded, read_earlier, read_family, session_of
+from .journals import Journal, folded, memories_in, read_earlier, read_family, session_of
 from .loading import written
 from .scrubbing import Scrubber
 
@@ -50,12 +50,12 @@ async def save_case(
     if start.files and redact:
         raise Invalid("the run's input has files, which cannot be redacted; to save them as they are, use --no-redact")
     session = session_of(await read_earlier(runtime.engine, start))
-    recalled = (briefing.recalled for briefing in family.root.briefings.values() if briefing.recalled)
+    recalled = (briefing.recalled for briefing in family.root.briefings.values())
     content = {
         "input": "" if start.input is None else start.input,
         "context": start.context,
         "history": [_message(message) for message in session.messages],
-        "memories": [memory["text"] for text in recalled for memory in loads(text.partition("\n")[2])],
+        "memories": [memory["text"] for text in recalled for memory in memories_in(text)],
         "stubs": _stubs(family, journals),
         "expect": _expectations(family),
     }

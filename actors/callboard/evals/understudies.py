@@ -8,7 +8,6 @@ from typing import Any
 from callboard_protocol import events as ev
 from callboard_protocol import wording
 from callboard_protocol.chat import File, Reply, ToolSpec
-from callboard_protocol.codec import loads
 from callboard_protocol.errors import ModelError
 from callboard_protocol.messages.llm import Complete
 from callboard_protocol.messages.memory import Memory, Recall
@@ -22,6 +21,7 @@ from ..spec.tool import Tool
 from ..spec.usercode import accepts
 from ..tools import ToolRegistry
 from ..tools.toolbox import own_tools
+from .journals import memories_in
 from .marks import Lane, call_lane, step_lane
 from .stage import Agents, recast
 
@@ -84,8 +84,8 @@ class RecordedMemory(Wrapper):
 
     @handles
     def recorded_recall(self, message: Recall) -> tuple[Memory, ...]:
-        text = next((text for input, text in self._recalled.items() if input.startswith(message.query)), "\n[]")
-        return tuple(Memory(**fields, long_term=True, updated_at=0) for fields in loads(text.partition("\n")[2]))
+        text = next((text for input, text in self._recalled.items() if input.startswith(message.query)), None)
+        return tuple(Memory(**fields, long_term=True, updated_at=0) for fields in memories_in(text))
 
 
 def disarm(
