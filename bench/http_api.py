@@ -33,16 +33,23 @@ from callboard.cli.benchmark.workload import Work
 AT_ONCE = 100
 TOKEN = os.urandom(16).hex()
 APP = """
+import asyncio, os
 from callboard import Agent, Model, tool
 from callboard.cli.benchmark.workload import INSTRUCTIONS, lookup
 from callboard.testing import ScriptedModel, call
+
+async def tick(request):
+    await asyncio.sleep(1)
+    return "done" if os.path.exists(__file__ + ".stop") else call("lookup", key=str(request.turn))
 
 async def page(number: int) -> str:
     return "x" * 40_000
 
 model = Model("openai:bench", base_url={url!r}, api_key="none")
 bench = Agent("bench", model, instructions=INSTRUCTIONS, tools=[lookup])
-long = Agent("long", model, instructions=INSTRUCTIONS, tools=[tool(lookup, idempotent=True)], max_steps=1000)
+long = Agent("long", model, instructions=INSTRUCTIONS, tools=[lookup], max_steps=1000)
+clock = ScriptedModel(tick, max_concurrency=1000)
+ticking = Agent("ticking", clock, tools=[tool(lookup, idempotent=True)], max_steps=99)
 bulky = Agent("bulky", ScriptedModel([call("page", number=n) for n in range({pages})], "done"), tools=[page])
 """
 
@@ -122,25 +129,28 @@ class Reader:
 
 async def readers(lab: Lab, small: bool) -> None:
     runs, each = (5, 4) if small else (200, 10)
-    work = Work(latency=0.5 if small else 2)
     with serve(lab, "readers.db") as server:
         async with client(server) as session:
-            started = await asyncio.gather(*(start(session, "long", work.task(n), False) for n in range(runs)))
+            # Connections are opened first, since a busy event loop accepts them slowly.
+            for response in await asyncio.gather(*(session.get("/healthz") for _ in range(runs * each))):
+                await response.read()
+            started = await asyncio.gather(*(start(session, "ticking", "go", wait=False) for _ in range(runs)))
             crowd = [Reader(run["run_id"]) for run in started for _ in range(each)]
             reading = asyncio.gather(*(reader.follow(session) for reader in crowd))
             async with asyncio.timeout(30):
-                while min(len(reader.seen) for reader in crowd) < 8:
+                while min(len(reader.seen) for reader in crowd) < 20:
                     await asyncio.sleep(0.01)
             server.process.kill()
             await reading
     cut = sum(not reader.ended for reader in crowd)
+    (lab.folder / "bench_app.py.stop").touch()
     with serve(lab, "readers.db", urlsplit(server.url).port or 0) as server:
         async with client(server) as session, asyncio.timeout(60):
             await asyncio.gather(*(reader.follow(session) for reader in crowd))
             right = 0
             for number, run in enumerate(started):
                 state = await (await session.get(f"/runs/{run['run_id']}/state")).json()
-                assert state["output"] == work.answer(number)
+                assert state["output"] == "done"
                 whole = list(range(1, state["seq"] + 1))
                 right += sum(reader.seen == whole for reader in crowd[number * each : (number + 1) * each])
     figure = f"{right:,} of {len(crowd):,} readers got every event once, {cut:,} of them cut off by kill -9"

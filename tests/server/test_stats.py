@@ -47,6 +47,7 @@ async def test_a_run_and_the_store_add_up(store):
         assert (await stats.report()).total.count == 1
         await runtime.run("worker", "go")
         await runtime.run("down", "go")
+        await runtime.run("worker", "go", rehearsal=True)
         await runtime.import_messages("old", [{"role": "user", "content": "hi"}])
         report = await stats.report()
         assert report == await Stats(runtime).report()

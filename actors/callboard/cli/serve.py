@@ -31,6 +31,8 @@ LOOPBACK = "127.0.0.1"
 TOKEN = "CALLBOARD_TOKEN"
 SETTINGS = "CALLBOARD_WORKER_SETTINGS"
 SHUTDOWN_GRACE = 5
+KEEP_ALIVE = 75
+"""Longer than clients and proxies keep an idle connection, so that none is closed as a request sets out."""
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Beyond loopback, put TLS in front.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -132,6 +134,7 @@ def _serve(settings: dict[str, Any], host: str, port: int, workers: int = 1, pag
         lifespan="on",
         ws="none",
         backlog=4096,
+        timeout_keep_alive=KEEP_ALIVE,
         log_level="warning",
         access_log=False,
         timeout_graceful_shutdown=SHUTDOWN_GRACE,

@@ -6,7 +6,8 @@ from typing import Literal
 from callboard_protocol import events as ev
 from callboard_protocol.base import Frozen
 from callboard_protocol.chat import Usage
-from callboard_protocol.journal import Line
+from callboard_protocol.journal import Line, decode_lines
+from callboard_protocol.messages.store import ReadEvents
 
 from ..runtime import Runtime
 
@@ -36,8 +37,8 @@ class Meter:
     """Turns the events of one run, in order, into samples."""
 
     def __init__(self, start: ev.RunStart, timestamp: float) -> None:
-        self.agent = start.agent
-        self.is_root = start.parent_id is None
+        # Without its content, since the meter of a paused run may be kept for long.
+        self.start = start.model_copy(update={"input": None, "context": None})
         self.started_at = timestamp
         self.end: Sample | None = None
         self._requests: dict[str | None, tuple[float, str]] = {}
@@ -69,7 +70,8 @@ class Meter:
             case ev.RunEnd():
                 outcome = fact.error.code if fact.error else "ok"
                 failed_check = fact.check is not None and not fact.check.passed
-                self.end = Sample("agent", self.agent, now, now - self.started_at, outcome, failed_check=failed_check)
+                seconds = now - self.started_at
+                self.end = Sample("agent", self.start.agent, now, seconds, outcome, failed_check=failed_check)
                 return self.end
         return None
 
@@ -100,13 +102,22 @@ class RunMetrics(Frozen):
     usage: Usage
 
 
+async def start_of(runtime: Runtime, run_id: str) -> ev.RunStart:
+    """Raises `NotFound`."""
+    page = await runtime.engine.store(ReadEvents(run_id=run_id, entries=1))
+    start = next(decode_lines(page.events)).fact
+    assert isinstance(start, ev.RunStart)
+    return start
+
+
 async def replay(runtime: Runtime, run_id: str) -> list[Line]:
-    """A run's stored events, as the lines that a `Meter` reads."""
-    return [
-        Line(event.seq, event.timestamp, event.step, ev.FACTS[event.type].model_validate(event.payload))
-        async for event in (await runtime.get(run_id)).events(wait=False)
-        if event.seq is not None
-    ]
+    """A run's stored events. Raises `NotFound`."""
+    lines: list[Line] = []
+    while True:
+        page = await runtime.engine.store(ReadEvents(run_id=run_id, after=len(lines), entries=10_000))
+        lines += decode_lines(page.events)
+        if len(lines) >= page.head.seq:
+            return lines
 
 
 def meter_for(first: Line) -> Meter:

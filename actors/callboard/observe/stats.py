@@ -4,6 +4,7 @@ Memory grows with days, names and unfinished runs, not with the number of runs.
 """
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import Counter, defaultdict
@@ -14,12 +15,12 @@ from callboard_protocol import events as ev
 from callboard_protocol.base import Frozen
 from callboard_protocol.chat import Definition
 from callboard_protocol.errors import NotFound
-from callboard_protocol.journal import decode_lines
+from callboard_protocol.journal import Line, decode_lines
 from callboard_protocol.messages.store import Committed, ReadBlob, ReadTail
 
 from ..runtime import Runtime
 from ..spec.tool import require_positive
-from .meter import Meter, Sample, meter_for, replay
+from .meter import Meter, Sample, meter_for, replay, start_of
 
 DAY = 86_400
 
@@ -113,7 +114,7 @@ class Stats:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._position = 0
-        self._meters: dict[str, Meter] = {}
+        self._open: dict[str, tuple[Meter, bool]] = {}
         self._models: dict[str, str] = {}
         self._tallies: defaultdict[tuple[int, str, str], Tally] = defaultdict(Tally)
         """By day, kind and name."""
@@ -145,41 +146,48 @@ class Stats:
             while self._position < end:
                 tail = await store(ReadTail(after=self._position, ours=False))
                 for entry in tail.entries:
-                    try:
+                    with contextlib.suppress(NotFound):  # erased since it was read
                         await self._fold(entry)
-                    except NotFound:  # erased since it was read
-                        self._meters.pop(entry.run_id, None)
                     self._position = entry.position
-                stuck, self._position = not tail.entries and tail.position == self._position, tail.position
+                stuck, self._position = not tail.entries, tail.position
                 if stuck or time.monotonic() > deadline:
                     break
         return min(1, self._position / end) if end else 1
 
     async def _fold(self, entry: Committed) -> None:
         lines = list(decode_lines(entry.events))
-        meter = self._meters.pop(entry.run_id, None)
-        if meter is None:  # a new run, or one that goes on after its end
-            earlier = [] if lines[0].seq == 1 else (await replay(self._runtime, entry.run_id))[: lines[0].seq - 1]
-            meter = meter_for((earlier or lines)[0])
-            for line in earlier:
-                meter.feed(line)
-        for line in () if meter.agent.startswith("(") else lines:
-            if type(line.fact) is ev.Retried and meter.end is not None:
+        meter, counted = self._open.pop(entry.run_id, None) or await self._take_up(entry.run_id, lines[0])
+        for line in lines:
+            if counted and type(line.fact) is ev.Retried and meter.end is not None:
                 self._count(meter, meter.end, -1)  # a run counts once, by how it ended last
-            if sample := meter.feed(line):
+            if (sample := meter.feed(line)) and counted:
                 sample.name = sample.name or await self._model(sample.definition)
                 self._count(meter, sample)
-        if meter.end is None and not meter.agent.startswith("("):
-            self._meters[entry.run_id] = meter
+        if meter.end is None:
+            self._open[entry.run_id] = meter, counted
+
+    async def _take_up(self, run_id: str, first: Line) -> tuple[Meter, bool]:
+        """The meter of a new run, or of one that goes on after its end, and whether the run is to be counted."""
+        earlier = [first] if first.seq == 1 else (await replay(self._runtime, run_id))[: first.seq - 1]
+        meter = meter_for(earlier[0])
+        for line in earlier[1:]:
+            meter.feed(line)
+        start = meter.start
+        while start.parent_id is not None:
+            if start.parent_id in self._open:
+                return meter, self._open[start.parent_id][1]
+            start = await start_of(self._runtime, start.parent_id)
+        # A fork holds copies of calls that were counted already, and an eval is no real traffic.
+        return meter, not (start.rehearsal or start.agent.startswith("("))
 
     def _count(self, meter: Meter, sample: Sample, weight: int = 1) -> None:
         day = int(sample.ended_at // DAY)
         own, daily = self._tallies[day, sample.kind, sample.name], self._tallies[day, "day", ""]
         own.count(sample, weight)
         if sample.kind != "agent":
-            for tally in (own, daily, self._tallies[day, "agent", meter.agent]):
+            for tally in (own, daily, self._tallies[day, "agent", meter.start.agent]):
                 tally.spend(sample)
-        elif meter.is_root:
+        elif meter.start.parent_id is None:
             daily.count(sample, weight)
 
     async def _model(self, definition: str) -> str:

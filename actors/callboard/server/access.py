@@ -15,9 +15,8 @@ from starlette.requests import Request
 from callboard_protocol.codec import digest
 from callboard_protocol.errors import CallboardError, Invalid, NotFound
 from callboard_protocol.events import RunStart
-from callboard_protocol.journal import decode_lines
-from callboard_protocol.messages.store import ReadEvents
 
+from ..observe.meter import start_of
 from ..runtime import Runtime
 from ..runtime.starting import StartOptions, checked_id
 
@@ -78,17 +77,15 @@ def bearer(token: str) -> Authenticate:
 
 
 async def owns_run(runtime: Runtime, caller: Caller, run_id: str) -> bool:
-    """A child run is a tool's inner working, so it is not its user's to see."""
-    start = await _start_of(runtime, run_id)
-    return start is not None and start.user_id == caller.user_id and start.parent_id is None
+    start = await _root_start(runtime, run_id)
+    return start is not None and start.user_id == caller.user_id
 
 
 async def oversees_run(runtime: Runtime, caller: Caller, run_id: str) -> bool:
     """For what an approver may do to any user's run."""
     if not caller.has("approver"):
         return await owns_run(runtime, caller, run_id)
-    start = await _start_of(runtime, run_id)
-    return start is not None and start.parent_id is None
+    return await _root_start(runtime, run_id) is not None
 
 
 async def owns_session(runtime: Runtime, caller: Caller, session_id: str) -> bool:
@@ -119,11 +116,10 @@ def missing(name: str, visible: Lookup) -> NotFound:
     return NotFound(f"there is no {'session' if visible is owns_session else 'run'} {name!r:.300}")
 
 
-async def _start_of(runtime: Runtime, run_id: str) -> RunStart | None:
+async def _root_start(runtime: Runtime, run_id: str) -> RunStart | None:
+    """A child run is a tool's inner working, so only an operator may know of it."""
     try:
-        page = await runtime.engine.store(ReadEvents(run_id=run_id, entries=1))
+        start = await start_of(runtime, run_id)
     except NotFound:
         return None
-    start = next(decode_lines(page.events)).fact
-    assert isinstance(start, RunStart)
-    return start
+    return start if start.parent_id is None else None

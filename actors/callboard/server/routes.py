@@ -3,17 +3,15 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-import pydantic_core
 from pydantic import BaseModel
-from sse_starlette.sse import AppStatus, EventSourceResponse
+from sse_starlette.sse import AppStatus
 from starlette.responses import Response
 
 from callboard_protocol.chat import File
-from callboard_protocol.errors import CallboardError, NotFound
-from callboard_protocol.events import Event
+from callboard_protocol.errors import NotFound
 from callboard_protocol.fold import fold
 from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.llm import Complete
@@ -31,11 +29,11 @@ from . import access, inputs, showing
 from .access import Forbidden, oversees_run, owns_run, owns_session
 from .endpoint import HEADERS, Operation, Visit, json_response, parsed
 from .showing import Inbox, RunPage, RunView, SessionView, screened
+from .stream import event_stream
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 MAX_WAIT = 300
-SEND_TIMEOUT = 120
 STATS_PATIENCE = 0.5
 OPERATIONS: list[Operation] = []
 """An id may hold a slash, so a route that ends in one comes after those that go on."""
@@ -111,18 +109,9 @@ async def follow_run(visit: Visit, query: inputs.Following) -> Response:
     """Follow a run as server-sent events, until it ends. An event's id is its `seq`; live tokens have none."""
     run = await visit.run()
     after = parsed(inputs.Following, {"after": visit.request.headers.get("last-event-id") or query.after}).after
-    whole = visit.caller.has("operator")
-    source = run.events(after if whole else 0, query.wait)
-
-    async def frames() -> AsyncIterator[bytes]:
-        # If the runtime closes or the run is erased, the client reconnects and hears why.
-        with contextlib.suppress(CallboardError):
-            async with contextlib.aclosing(cast(AsyncGenerator[Event], source)):
-                async for event in source if whole else showing.for_owner(source, after):
-                    if frame := _frame(event, visit.service.redact):
-                        yield frame
-
-    return EventSourceResponse(frames(), headers=HEADERS, sep="\n", send_timeout=SEND_TIMEOUT)
+    if visit.caller.has("operator"):
+        return event_stream(run.events(after, query.wait), visit.service.redact)
+    return event_stream(showing.for_owner(run.events(0, query.wait), after), visit.service.redact)
 
 
 @route("GET /runs/{run_id}/state", RunDocument)
@@ -275,18 +264,6 @@ async def _outcome(visit: Visit, run: Run[Any]) -> dict[str, Any] | None:
 def _page(rows: list[RunRow], query: inputs.Paging, redact: Redact | None = None) -> dict[str, Any]:
     runs = [screened({"run_id": row.id} | row.model_dump(exclude={"id", "root_id"}), redact) for row in rows]
     return {"runs": runs, "next": rows[-1].id if len(rows) == query.limit else None}
-
-
-def _frame(event: Event, redact: Redact | None) -> bytes:
-    if redact is not None:
-        if event.seq is None:  # a secret may be split between two tokens
-            return b""
-        event = event.model_copy(update={"payload": screened(event.payload, redact)})
-    frame = b"event: %s\ndata: %s\n\n" % (event.type.encode(), pydantic_core.to_json(event))
-    # Some clients split lines the Unicode way.
-    for separator in "\x85\u2028\u2029":
-        frame = frame.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return frame if event.seq is None else b"id: %d\n%s" % (event.seq, frame)
 
 
 async def _session(visit: Visit, session_id: str) -> list[RunState]:
