@@ -1,7 +1,7 @@
 """How long `callboard eval` takes for 1,000 scripted cases, from the start of its process to the end.
 
 Each case makes two model calls and two parallel tool calls, has five assertions, and is stored in a SQLite file.
-In the second set, one of the two tools has side effects, so every run pauses for its stub.
+In the second set, one of the two tools has side effects, and a stub answers it.
 """
 
 import json

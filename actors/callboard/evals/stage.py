@@ -45,36 +45,43 @@ class Answers:
     approve: Collection[str] | Callable[[OpenCall], Any] = ()
     _used: set[int] = field(default_factory=set)
 
-    def stub_for(self, call: OpenCall) -> Stub | None:
-        """The first stub that fits and has not been used, or else the last that fits."""
-        fitting = [stub for stub in self.stubs.get(call.name, ()) if fits(stub.arguments, call.arguments)]
-        stub = next((stub for stub in fitting if id(stub) not in self._used), fitting[-1] if fitting else None)
+    def stub(self, call_id: str, name: str, arguments: dict[str, Any]) -> Resolve | None:
+        """Answer with the first stub that fits and has not been used, or else the last that fits."""
+        fitting = [stub for stub in self.stubs.get(name, ()) if fits(stub.arguments, arguments)]
+        if not fitting:
+            return None
+        stub = next((stub for stub in fitting if id(stub) not in self._used), fitting[-1])
         self._used.add(id(stub))
-        return stub
+        failed = stub.error is not None
+        return Resolve(call_id=call_id, output=stub.error if failed else stub.result, failed=failed, by="stub")
 
-    async def allows(self, call: OpenCall) -> bool:
+    async def approval(self, call: OpenCall) -> Approve | None:
         if call.reason == "deferred":
-            return False
-        if not callable(self.approve):
-            # Leave given in advance does not cover a call that may repeat one whose outcome is unknown.
-            return call.name in self.approve and call.reason == "approval"
-        verdict = self.approve(call)
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+            return None
+        if callable(self.approve):
+            verdict = self.approve(call)
+            allowed = await verdict if inspect.isawaitable(verdict) else verdict
+        else:  # leave given in advance does not cover a call that may repeat one whose outcome is unknown
+            allowed = call.name in self.approve and call.reason == "approval"
+        return Approve(call_id=call.id, by="rehearsal") if allowed else None
 
 
 class _Stubbing(Wrapper):
-    """A rehearsal holds only tools with side effects, and a stub must be able to answer the others too."""
+    """Holds every call to a stubbed tool, idempotent or not, and answers it without a pause if a stub fits."""
 
     role = "tools"
 
     def __init__(self) -> None:
-        self.by_session: dict[str, Collection[str]] = {}
+        self.by_session: dict[str, Answers] = {}
 
     @handles
     async def check(self, call: CheckCall) -> Verdict:
         verdict = await self.inner(call)
-        stubbed = call.name in self.by_session.get(call.run.session_id, ())
-        return verdict.model_copy(update={"needs_approval": True}) if stubbed else verdict
+        answers = self.by_session.get(call.run.session_id)
+        if answers is None or call.name not in answers.stubs or verdict.refusal is not None:
+            return verdict
+        answer = answers.stub(call.call_id, call.name, verdict.arguments or call.arguments)
+        return verdict.model_copy(update={"needs_approval": True, "answer": answer})
 
 
 class Stage:
@@ -101,7 +108,7 @@ class Stage:
     def expect(self, session_id: str, answers: Answers) -> None:
         """Call this before the session's run starts."""
         if answers.stubs:
-            self._stubbing.by_session[session_id] = answers.stubs
+            self._stubbing.by_session[session_id] = answers
 
     async def finish(self, run: Run[Any], answers: Answers) -> tuple[Result[Any], list[str]]:
         """Answer the run's calls until it ends. If it cannot go on, cancel it and say why."""
@@ -110,7 +117,7 @@ class Stage:
             commands = []
             obstacles = [] if result.pending else [f"the run paused: {result.error}"]
             for call in result.pending:
-                if command := await _answer(call, answers):
+                if command := answers.stub(call.id, call.name, call.arguments) or await answers.approval(call):
                     commands.append(command)
                 else:
                     obstacles.append(_unanswered(call, answers))
@@ -121,13 +128,6 @@ class Stage:
             await asyncio.gather(*(engine.system.ask("store", Post(run_id=run.id, command=one)) for one in commands))
             await engine.supervisor.attend(run.id)
         return result, []
-
-
-async def _answer(call: OpenCall, answers: Answers) -> Approve | Resolve | None:
-    if stub := answers.stub_for(call):
-        failed = stub.error is not None
-        return Resolve(call_id=call.id, output=stub.error if failed else stub.result, failed=failed, by="stub")
-    return Approve(call_id=call.id, by="rehearsal") if await answers.allows(call) else None
 
 
 def _unanswered(call: OpenCall, answers: Answers) -> str:
