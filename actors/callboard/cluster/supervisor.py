@@ -94,7 +94,7 @@ class FleetSupervisor(Supervisor):
         except RPCError as error:
             message = f"Temporal refused the namespace {given.namespace!r} ({error.status.name})"
             raise CallboardError(message, code="temporal_refused") from None
-        except RuntimeError as error:
+        except RuntimeError:
             message = f"cannot reach Temporal at {given.address}; check the address, and that it is running"
             raise CallboardError(message, code="temporal_unreachable") from None
         return client

@@ -6,6 +6,7 @@ dictionary. Other words lose their case, their accents and their English endings
 
 import re
 import unicodedata
+from functools import lru_cache
 from importlib import import_module
 from itertools import pairwise
 
@@ -32,6 +33,11 @@ def words(text: str) -> tuple[str, ...]:
     for unspaced, word in _TOKEN.findall(unicodedata.normalize("NFC", bare)):
         pairs = (first + second for first, second in pairwise(unspaced) if not {first, second} <= _STOP)
         found += [word] if word else [*pairs, *unspaced]
-    stem = import_module("snowballstemmer").stemmer("english").stemWord
     telling = dict.fromkeys([word for word in found if word not in _STOP] or found)
-    return tuple({stem(w) if w.isascii() and len(w) <= _LONGEST_STEMMED else w: None for w in telling})
+    return tuple({_stem(w) if w.isascii() and len(w) <= _LONGEST_STEMMED else w: None for w in telling})
+
+
+@lru_cache(10_000)
+def _stem(word: str) -> str:
+    # A stemmer has state, so threads cannot share one.
+    return str(import_module("snowballstemmer").stemmer("english").stemWord(word))

@@ -18,8 +18,8 @@ from callboard_protocol.messages.memory import Forget, Memory, Scope
 
 from .database import Job, Sql, over
 
-MAX_WORDS = 96
-POSTINGS = 1_500
+MAX_WORDS = 64
+POSTINGS = 1_200
 """How many index entries a search reads, shared among its words. Of a common word, it reads the latest."""
 CANDIDATES = 60
 PREFERENCE_CHARS = 4_000

@@ -47,6 +47,8 @@ _SETTINGS = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
 _BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_WRITING}, pg_backend_pid())"
+# Whoever has the turn gives way to an append that holds its rows: the server takes a second to see a deadlock.
+_TAKE_TURN = f"SELECT pg_advisory_xact_lock({_TURNS}, 0); SET LOCAL lock_timeout = '50ms'"
 _LOCKS = (
     "pg_locks WHERE locktype = 'advisory' AND granted AND mode = 'ExclusiveLock'"
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -181,15 +183,18 @@ class Postgres:
         """Deleted rows stay in the server's files until it vacuums them, which is its operator's to arrange."""
 
     async def _insist(self, line: _Line, attempt: Callable[[Connection], Awaitable[T]]) -> T:
-        deadline = time.monotonic() + self._patience
+        began = time.monotonic()
         while True:
             try:
                 async with line.use() as connection:
                     return await attempt(connection)
-            except asyncpg.DeadlockDetectedError:
-                continue
+            except (asyncpg.DeadlockDetectedError, asyncpg.LockNotAvailableError):
+                if time.monotonic() < began + PATIENCE:
+                    continue
+                message = f"another client of the PostgreSQL store has held its locks for {PATIENCE:g} s"
+                raise StoreError(message, code=UNREACHABLE) from None
             except _Lost as lost:
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= began + self._patience:
                     raise StoreError(f"cannot reach the PostgreSQL store: {lost}", code=UNREACHABLE) from None
             except _FAULTS as error:
                 raise StoreError(f"cannot use the PostgreSQL store: {getattr(error, 'message', '') or error}") from None
@@ -233,7 +238,7 @@ async def _run(connection: Connection, steps: Job[T], writing: bool) -> T:
             return result
         text, parameters, columns, rows = statement
         if statement is TAKE_TURN:
-            found = await connection.fetch(f"SELECT pg_advisory_xact_lock({_TURNS}, 0)") if writing else []
+            found = await connection.execute(_TAKE_TURN) if writing else []
         elif columns and not rows:
             found = []
         else:
