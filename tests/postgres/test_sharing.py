@@ -7,8 +7,9 @@ import asyncpg
 import pytest
 
 from callboard import Agent, Runtime, tool
+from callboard.store.actor import database_at
 from callboard.testing import ScriptedModel, call
-from callboard_protocol.messages.store import ReadTail
+from callboard_protocol.messages.store import ReadEvents, ReadTail
 
 both = pytest.mark.databases
 counter = Agent("counter", ScriptedModel(lambda request: str(sum(m.role == "user" for m in request.messages))))
@@ -91,3 +92,37 @@ async def test_a_frozen_writer_does_not_stop_new_runs(postgres):
         assert not (await asyncio.wait([named], timeout=0.2))[0]
         await frozen.close()
         assert (await named).output == "1"
+
+
+async def test_a_tail_waits_for_an_earlier_position_that_commits_later(postgres):
+    store = postgres.new_database()
+    async with Runtime(counter, store=store) as runtime:
+        slow = await asyncpg.connect(store)
+        await slow.execute(f"BEGIN; SELECT pg_advisory_xact_lock({int.from_bytes(b'CLB2')}, pg_backend_pid())")
+        await slow.execute("INSERT INTO callboard.journal (run_id, seq, writer, events) VALUES ('late', 99, '', '')")
+        await runtime.run(counter, "hi", run_id="late")
+        tail = asyncio.ensure_future(runtime.engine.store(ReadTail(after=0, ours=False)))
+        await asyncio.wait([tail], timeout=0.2)
+        await slow.execute("COMMIT")
+        await slow.close()
+        assert (await tail).entries[0].position == 1
+
+
+async def test_a_commit_is_announced_to_the_others(postgres):
+    store, heard = postgres.new_database(), asyncio.Event()
+    listener = database_at(store, on_change=heard.set)
+    await listener.open()
+    assert not heard.is_set()
+    async with Runtime(store=store):
+        await asyncio.wait_for(heard.wait(), 10)
+    await listener.close()
+
+
+@both
+async def test_a_page_of_events_is_bounded_in_size(store):
+    agent = Agent("a", ScriptedModel(*[call("big")] * 2, "done"), tools=[tool(lambda: "x" * 1_100_000, name="big")])
+    async with Runtime(agent, store=store) as runtime:
+        run = await runtime.start(agent, "go")
+        await run.result()
+        assert 1_000_000 < len((await runtime.engine.store(ReadEvents(run_id=run.id))).events) < 2_000_000
+        assert [event.type async for event in run.events()].count("tool_result") == 2

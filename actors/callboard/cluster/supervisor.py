@@ -86,10 +86,9 @@ class FleetSupervisor(Supervisor):
 
     async def _connect(self) -> Client:
         given = self._temporal
+        tls = bool(given.api_key) if given.tls is None else given.tls
         try:
-            client = await Client.connect(
-                given.address, namespace=given.namespace, api_key=given.api_key, tls=given.tls
-            )
+            client = await Client.connect(given.address, namespace=given.namespace, api_key=given.api_key, tls=tls)
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=given.namespace))
         except RPCError as error:
             message = f"Temporal refused the namespace {given.namespace!r} ({error.status.name})"

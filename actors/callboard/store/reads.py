@@ -7,11 +7,19 @@ from . import inbox
 from .database import Job, Sql, over
 
 PAGE_ENTRIES = 200
+PAGE_CHARS = 1_000_000
 
 _SEQ = "(SELECT max(seq) FROM journal WHERE journal.run_id = runs.id)"
 _MAIL = "coalesce((SELECT min(inbox.id) FROM inbox WHERE inbox.root_id = runs.root_id), 0)"
 _POSITION = "(SELECT position FROM runs WHERE id = ?)"
 _ROW = tuple(msg.RunRow.model_fields)
+# The last seq of a page: it takes appends one by one until it has enough of them, or enough text.
+_PAGE_END = f"""WITH RECURSIVE page(last, chars, taken) AS (
+    SELECT CAST(? AS bigint), CAST(0 AS bigint), 0
+    UNION ALL SELECT seq, chars + length(events), taken + 1 FROM page JOIN journal ON run_id = ?
+    AND seq = (SELECT min(seq) FROM journal later WHERE later.run_id = ? AND later.seq > last)
+    WHERE chars < {PAGE_CHARS} AND taken < ?
+) SELECT max(last) FROM page"""
 
 
 def head(run_id: str) -> Job[msg.Head]:
@@ -38,9 +46,11 @@ def news(message: msg.Poll, owner: str) -> Job[msg.News]:
 
 
 def events(message: msg.ReadEvents) -> Job[msg.Page]:
-    now = yield from head(message.run_id)
-    query = "SELECT events FROM journal WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return msg.Page(head=now, events=(yield from _joined(query, message.run_id, message.after, message.entries)))
+    run_id, after = message.run_id, message.after
+    now = yield from head(run_id)
+    query = f"SELECT events FROM journal WHERE run_id = ? AND seq > ? AND seq <= ({_PAGE_END}) ORDER BY seq"
+    text = yield from _joined(query, run_id, after, after, run_id, run_id, message.entries)
+    return msg.Page(head=now, events=text)
 
 
 def family(message: msg.ReadFamily) -> Job[msg.Snapshot]:
