@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's dialect."""
 
 import copy
+import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -145,7 +146,10 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
     try:
         value = loads(text)
     except ValueError:
-        return None if text.strip() else {}
+        try:  # this parser forgives a raw line break or half a surrogate pair in a string
+            value = plain(json.loads(text.strip() or "null", strict=False))
+        except (ValueError, RecursionError):
+            return None
     if type(value) is dict and len(text) < 2 * MAX_DEPTH and not _EXPONENT(text):
         return value  # too short to be nested too deeply, and with no number that could overflow
     for _ in range(2):  # some servers encode them twice

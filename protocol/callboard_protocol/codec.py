@@ -9,8 +9,9 @@ import dataclasses
 import hashlib
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set, ValuesView
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
 import pydantic_core
@@ -79,7 +80,7 @@ def _plain(value: Any, parents: tuple[int, ...]) -> Any:
         parents = (*parents, id(value))
         if isinstance(value, Mapping):
             return _plain_mapping(value, parents)
-        if isinstance(value, list | tuple | set | frozenset | deque):
+        if isinstance(value, list | tuple | Set | ValuesView | deque):
             return [_plain(item, parents) for item in value]
         return _plain(_simplify(value), parents)
     except Exception:
@@ -108,6 +109,10 @@ def _simplify(value: Any) -> Any:
         return value.model_dump(by_alias=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if isinstance(value, BaseException):
+        return str(value)
     if hasattr(value, "tolist"):  # arrays and NumPy scalars
         return value.tolist()
     if hasattr(value, "__next__"):  # an iterator may never end

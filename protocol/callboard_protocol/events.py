@@ -139,8 +139,10 @@ class ContextEdit(Fact):
     summarise: bool = False
     cut: bool = False
     """Whether a tool's result was shortened, so that the model may want to read the original."""
-    limit: int | None = None
-    """A token budget learnt from the provider's refusal of a larger request."""
+    limit: tuple[str, int] | None = None
+    """A model, and the token budget learnt from its refusal of a larger request."""
+    shared: bool = False
+    """Whether it touches only the session's history, and so holds for the run's other steps too."""
 
 
 class ModelRequest(Fact):
@@ -152,6 +154,8 @@ class ModelRequest(Fact):
     """How many it sent of the messages that earlier events make up."""
     tokens: int
     """Our estimate, before correction."""
+    doubts: tuple[str, ...] = ()
+    """The tools for which the session's earlier runs had an unknown outcome."""
     summary: int | None = None
     """Set, to the token budget, when it asks for a summary of what was dropped."""
 
@@ -209,6 +213,8 @@ class ToolHeld(Fact):
     shape: str
     """A digest of the tool's parameters, so that an approval is not carried over to a different tool."""
     expires_at: float | None = None
+    after: str | None = None
+    """The call whose unknown outcome is the reason."""
 
 
 class Decided(Fact):
@@ -277,6 +283,8 @@ class ToolResolved(ToolResult):
 
     tag = "tool_resolved"
 
+    late: bool = False
+    """From the abandoned tool itself."""
     by: str | None = None
 
 

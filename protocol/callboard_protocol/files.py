@@ -13,7 +13,7 @@ def take_files(value: Any) -> tuple[Any, tuple[File, ...]]:
     """Split bytes, a `File`, or a list with files in it, into what remains (or None) and the files."""
     if isinstance(value, bytes | bytearray | memoryview):
         value = File(data=bytes(value))
-    parts = value if isinstance(value, list | tuple) else [value]
+    parts = value if type(value) in (list, tuple) else [value]
     files = tuple(part for part in parts if type(part) is File)
     if not files:
         return value, ()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from .base import Frozen
-from .codec import clean, plain
+from .codec import clean, json_in, plain
 
 MAX_PLAN_STEPS = 10_000
 MAX_PROBLEMS = 20
@@ -109,7 +109,7 @@ def _step_faults(
         elif name is None:
             yield f"names no {kind}"
         elif names is not None and name not in names:
-            yield f"names unknown {kind} {name!r} (known: {', '.join(sorted(names)) or 'none'})"
+            yield f"names unknown {kind} {name!r} (it must be in tools=; known: {', '.join(sorted(names)) or 'none'})"
     if step.type == "tool" and not isinstance(step.input, dict | None):
         yield "needs an object of arguments as its input"
     sources = {*step.dependencies, *(() if RUN_INPUT in known else (RUN_INPUT,))}
@@ -137,6 +137,7 @@ def resolve_references(value: Any, outputs: Mapping[str, Any]) -> Any:
     found: Any = outputs
     try:
         for field in value["$ref"].split("."):
+            found = json_in(found) if isinstance(found, str) else found  # a model's answer is text
             found = found[int(field)] if isinstance(found, list) else found[field]
     except (LookupError, TypeError, ValueError):
         raise LookupError(value["$ref"]) from None

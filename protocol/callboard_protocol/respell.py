@@ -1,5 +1,7 @@
 """Reading a value that has the wrong JSON type, wherever its schema leaves it one meaning."""
 
+import contextlib
+import math
 from typing import Any
 
 from .codec import dumps, loads, plain
@@ -43,6 +45,9 @@ def respell(value: Any, schema: Any, root: Any = None) -> Any:
 def _converted(value: Any, allowed: set[str]) -> Any:
     if isinstance(value, str):
         spelt = value.strip()
+        with contextlib.suppress(ValueError):
+            if not math.isfinite(float(spelt)):  # or a lenient validator would take it, and it passes any comparison
+                return f"not finite: {spelt}"
         try:
             parsed = plain(loads({"True": "true", "False": "false", "None": "null"}.get(spelt, spelt)))
         except ValueError:

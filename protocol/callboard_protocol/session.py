@@ -20,18 +20,31 @@ class Session:
     """The run and `seq` of each call's result, by call id."""
     definition: str | None = None
     scale: float | None = None
-    limit: int | None = None
+    limit: tuple[str, int] | None = None
     cut: bool = False
     amended: bool = False
-    unsettled: bool = False
-    """Whether it holds an unknown outcome, whose resolution would change it."""
+    unknown: dict[str, str] = field(default_factory=dict)
+    """By call id, the tools whose outcome `messages` give as unknown."""
 
     def copy(self) -> "Session":
-        return replace(self, messages=list(self.messages), pins=dict(self.pins), results=dict(self.results))
+        return replace(
+            self,
+            messages=list(self.messages),
+            pins=dict(self.pins),
+            results=dict(self.results),
+            unknown=dict(self.unknown),
+        )
 
     def add(self, family: Family) -> None:
         run = family.root
+        if run.end and run.end.error and run.end.error.code == "blocked" and not run.model_calls and not family.calls:
+            return  # or the same message would block every later run
         step = conversation(run)
+        if step is None and (shared := run.history) is not None:
+            kept = enumerate(self.messages[shared.dropped :], shared.dropped)
+            head = [ChatMessage(role="user", content=wording.summary(shared.summary))] if shared.dropped else []
+            self.messages = head + [_revised(message, shared.edits.get(at), True) for at, message in kept]
+            self.limit = shared.limit or self.limit
         if step is not None and (step.context or self.amended or self.definition not in (None, step.definition)):
             self.messages = [message for _, message in window(self, step, step.definition)]
         else:
@@ -42,7 +55,7 @@ class Session:
             self.limit = (step.context and step.context.limit) or self.limit
         self.pins |= family.pins
         self.cut |= run.cut
-        self.unsettled |= bool(family.unknown)
+        self.unknown |= {call.id: call.name for call in family.unknown.values()}
         self.amended |= family.amended
         for call in family.calls.values():
             self.results[call.id] = (run.id, call.result_seq)

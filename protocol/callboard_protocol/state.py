@@ -4,17 +4,18 @@ They are accumulators, changed in place so that an event costs the same however 
 upwards by id, never by reference, so a finished run is freed without the cycle collector.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .chat import ChatMessage, Reply, Usage
+from .chat import ChatMessage, FileRef, Reply, Usage
 from .errors import Failure
 from .events import Briefing, Limits, ModelRequest, PlanMade, RunEnd, RunStart, ToolHeld
 from .plan import Check, Step
 from .transitions import RunStatus
 
 CallStatus = Literal["proposed", "held", "started", "deferred", "ok", "error", "unknown"]
+NO_DOUBTS: frozenset[str] = frozenset()
 SETTLED = frozenset({"ok", "error", "unknown"})
 
 
@@ -29,6 +30,8 @@ class CallState:
     """The same for every attempt at one piece of work."""
     fault: Failure | None = None
     """Why it must not run at all."""
+    doubted: bool = False
+    """Whether it was proposed by someone for whom an earlier call to its tool had an unknown outcome."""
     status: CallStatus = "proposed"
     screened: bool = False
     """Whether `arguments` have been through the hooks."""
@@ -53,7 +56,8 @@ class Context:
     summary: str | None = None
     summarised: int = 0
     """Messages from here to `dropped` are still to be summarised."""
-    limit: int | None = None
+    limit: tuple[str, int] | None = None
+    shared: bool = True
     revision: int = 0
     unbound: int = 0
     """The step's messages before this one were made after a prefix that has since changed."""
@@ -76,6 +80,9 @@ class StepState:
     """Those of the current turn; a tool or agent step has one."""
     unsettled: int = 0
     output: Any = None
+    shown: int | None = None
+    files: tuple[FileRef, ...] = ()
+    """These two are those of its call's result, for the steps that depend on it."""
     observed: bool = False
     check: Check | None = None
     accepted: bool = False
@@ -90,6 +97,8 @@ class StepState:
     request: ModelRequest | None = None
     """The one awaiting its reply."""
     request_seq: int = 0
+    doubts: Set[str] = NO_DOUBTS
+    """The tools with an unknown outcome when that request was made."""
     definition: str | None = None
     scale: float | None = None
     """The provider's count of the last request's tokens, over ours."""
@@ -132,6 +141,10 @@ class RunState:
     text: str = ""
     replies: int = 0
     cut: bool = False
+    doubts: Set[str] = NO_DOUBTS
+    """Tools whose unknown outcome a plan or a delegation was built on. A late result does not reach those."""
+    history: Context | None = None
+    """How one step compacted the session's history, for later steps and runs to start from."""
     stopping: Failure | None = None
     reason: Failure | None = None
     """Why it is paused."""
@@ -177,6 +190,10 @@ class Family:
     """Recoveries since the last reply or result."""
     amended: bool = False
     """Whether a result was changed after the root had ended."""
+
+    @property
+    def doubts(self) -> Set[str]:
+        return {call.name for call in self.unknown.values()} if self.unknown else NO_DOUBTS
 
     def lineage(self, run: RunState) -> Iterator[RunState]:
         """`run`, then each of its ancestors."""

@@ -22,6 +22,8 @@ class OpenCall(Frozen):
     run_id: str
     """The run that made it, which may be a child of the one asked."""
     expires_at: float | None = None
+    after: str | None = None
+    """The id of the unknown call that it may be repeating."""
 
 
 class Outcome(Frozen):
@@ -161,4 +163,5 @@ def _open_call(call: CallState) -> OpenCall:
         reason=hold.reason if hold else call.status,
         run_id=call.run_id,
         expires_at=hold.expires_at if hold else None,
+        after=hold.after if hold else None,
     )

@@ -31,10 +31,11 @@ def unknown_outcome(cause: str) -> str:
     )
 
 
-def cut(text: str, keep: int, call_id: str) -> str:
+def cut(text: str, keep: int, call_id: str | None) -> str:
     if len(text) <= keep:
         return text
-    return f"{text[:keep]}\n[cut: {len(text) - keep} more characters; {READ_RESULT} with call_id {call_id}]"
+    where = f"; {READ_RESULT} with call_id {call_id}" if call_id else ""
+    return f"{text[:keep]}\n[cut: {len(text) - keep} more characters{where}]"
 
 
 def shown_of(output: Any, limit: int = DEFAULT_SHOWN) -> int | None:

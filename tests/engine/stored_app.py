@@ -76,6 +76,11 @@ async def die(store, ledger):
         print((await runtime.run("shop", "look", run_id="look")).error)
 
 
+async def die_in_deps(store, ledger):
+    async with Runtime([shop(ledger)], store=store, deps=lambda: os.kill(os.getpid(), signal.SIGKILL)) as runtime:
+        print((await runtime.run("shop", "look", run_id="look")).error)
+
+
 async def busy(store, ledger):
     async with Runtime([shop(ledger)], store=store) as runtime:
         sessions = ["shared"] * 10 + [None] * 20

@@ -1,10 +1,11 @@
 """Approvals, unknown outcomes, pausing, cancelling and retrying, from the owner and from elsewhere."""
 
 import asyncio
+import contextlib
 
 import pytest
 
-from callboard import Conflict, Deferred, ModelError, NotFound, RunFailed, Runtime, ToolContext, tool
+from callboard import Agent, Conflict, Deferred, ModelError, NotFound, Plan, RunFailed, Runtime, Step, ToolContext, tool
 from callboard.testing import call
 from tests.support import Gate, agent_with, assert_valid, journal, of_type, raw_call, requests_of, results_seen, until
 
@@ -285,3 +286,105 @@ async def test_a_deadline_ends_a_run_whether_it_is_working_or_paused(store, appr
     async with Runtime([agent], store=store) as runtime:
         run = await runtime.start(agent, "go", timeout=0.3)
         assert [event async for event in run.events()][-1].payload["error"]["code"] == "timeout"
+
+
+@pytest.mark.parametrize("session", ["same", "other"])
+async def test_a_deadline_ends_a_run_that_is_still_queued(store, session):
+    gate = Gate()
+    agent = agent_with(lambda _: gate())
+    async with Runtime([agent], store=store, max_runs=2 if session == "same" else 1, grace=0) as runtime:
+        await runtime.start(agent, "go", session_id="same")
+        assert (await runtime.run(agent, "go", session_id=session, timeout=0.1)).error_code == "timeout"
+
+
+async def test_a_start_cancels_a_paused_run_whose_agent_this_runtime_lacks(store):
+    old = agent_with(call("pay", amount=1), tools=[payments(approval=True)[0]], name="old")
+    async with Runtime([old], store=store) as runtime:
+        await runtime.run(old, "go", session_id="chat")
+    async with Runtime([new := agent_with("done")], store=store) as runtime:
+        assert (await runtime.run(new, "go", session_id="chat", on_busy="cancel")).output == "done"
+
+
+def slow_payments(**options):
+    """Each call outlives its clock, and answers once `finish` is set."""
+    ledger, finish = [], asyncio.Event()
+
+    async def pay() -> str:
+        ledger.append(1)
+        with contextlib.suppress(asyncio.CancelledError):
+            await finish.wait()
+        await finish.wait()
+        return "paid"
+
+    return tool(pay, **options), ledger, finish
+
+
+@pytest.mark.parametrize("repeat", [call("pay"), call("helper", input="pay")])
+async def test_a_late_result_does_not_clear_a_repeat_that_was_proposed_blindly(store, repeat):
+    pay, ledger, finish = slow_payments(timeout=0.05)
+
+    async def after_the_late_result(request):
+        finish.set()
+        await until(lambda: of_type(run, "tool_resolved"))
+        return repeat
+
+    helper = agent_with(call("pay"), tools=[pay], name="helper")
+    agent = agent_with(call("pay"), after_the_late_result, tools=[pay, helper])
+    async with Runtime([agent], store=store) as runtime:
+        run = await runtime.start(agent, "go")
+        assert ((await run.result()).error_code, ledger) == ("unknown_outcome", [1])
+
+
+async def test_a_run_learns_of_an_earlier_runs_late_result_before_its_gate_opens(store):
+    pay, ledger, finish = slow_payments()
+
+    async def reply(request):
+        if request.run_id == "second" and not request.turn:
+            finish.set()
+            await until(lambda: of_type(first, "tool_resolved"))
+        return call("pay") if request.turn < 2 else "done"
+
+    agent = agent_with(reply, tools=[pay])
+    async with Runtime([agent], store=store) as runtime:
+        first = await runtime.start(agent, "go", session_id="chat")
+        await until(lambda: ledger)
+        second = await runtime.start(agent, "go", session_id="chat", run_id="second", on_busy="cancel")
+        [blind] = (await second.result()).pending
+        assert ledger == [1]
+        await second.reject(blind.id, "wait")
+        assert (await second.result()).output == "done"
+    assert (results_seen(agent)[0], ledger) == ("paid", [1, 1])
+
+
+async def test_a_held_run_names_and_resolves_the_earlier_runs_unknown_call(store):
+    pay, _ = payments()
+    agent = agent_with(call("pay", amount=13), "done", tools=[pay])
+    async with Runtime([agent], store=store) as runtime:
+        first, second = [await runtime.start(agent, "go", session_id="chat") for _ in range(2)]
+        await second.resolve((await second.result()).pending[0].after, "paid")
+        assert (await first.result()).unknown == []
+
+
+@pytest.mark.parametrize("again", ["retries", "replan"])
+async def test_a_late_result_completes_its_step_instead_of_the_repeat(store, again):
+    pay, ledger, finish = slow_payments()
+
+    def planner(request):
+        retries = 1 if again == "retries" else 0
+        return Plan(steps=[Step(id="a", type="tool", tool="pay", timeout=0.05 * request.version, retries=retries)])
+
+    async with Runtime([agent := Agent("agent", tools=[pay], planner=planner)], store=store) as runtime:
+        run = await runtime.start(agent, "go")
+        assert (await run.result()).error_code == "unknown_outcome"
+        finish.set()
+        assert [event async for event in run.events()][-1].payload["output"] == "paid"
+        assert ((await run.result()).pending, ledger) == ([], [1])
+
+
+async def test_a_run_can_be_cancelled_while_it_waits_for_its_deps(store):
+    gate = Gate()
+    async with Runtime([agent := agent_with("done")], store=store, deps=gate) as runtime:
+        run = await runtime.start(agent, "go")
+        await gate.reached()
+        await run.cancel()
+        assert ((await run.result()).status, gate.inside) == ("cancelled", 0)

@@ -6,7 +6,20 @@ from itertools import pairwise
 
 import pytest
 
-from callboard import Agent, KeepFields, KeepLast, ModelError, NotFound, Price, Runtime, ToolContext, tool
+from callboard import (
+    Agent,
+    Hooks,
+    KeepFields,
+    KeepLast,
+    ModelError,
+    NotFound,
+    Plan,
+    Price,
+    Runtime,
+    Step,
+    ToolContext,
+    tool,
+)
 from callboard.testing import ScriptedModel, call, crash_everywhere
 from callboard_protocol.chat import Reply, Usage
 from tests.support import agent_with, assert_valid, of_type, raw_call, requests_of, results_seen, run_once
@@ -256,3 +269,29 @@ async def test_a_thousand_runs_in_two_runtimes_never_pass_one_dollar_cap(store):
         await two.set_budget("team", max_cost=100)
         assert {result.status for result in await asyncio.gather(*(run.result() for run in runs))} == {"completed"}
         assert len(await of_type(runs[-1], "llm_request")) == 1
+
+
+async def test_a_servers_fixed_overhead_is_not_taken_for_a_rate():
+    agent = agent_with(lambda r: Reply(text="ok", usage=Usage(input_tokens=300 + size(r))), max_context_tokens=8000)
+    async with Runtime([agent], store=":memory:") as runtime:
+        for text in ("hi", "word " * 2000, "word " * 500):
+            assert (await runtime.run(agent, text, session_id="chat")).status == "completed"
+    assert len(requests_of(agent)[-1].messages) == 5
+
+
+async def test_the_steps_and_runs_of_a_planned_session_share_one_summary():
+    plan = Plan(steps=[Step(id=f"s{n}", type="llm", dependencies=[f"s{n - 1}"] if n else []) for n in range(13)])
+    agent = agent_with(
+        lambda r: "A summary." if is_summary(r) else "reply " * 100, planner=plan, max_context_tokens=2500
+    )
+    async with Runtime([agent], store=":memory:") as runtime:
+        for _ in range(20):
+            assert (await runtime.run(agent, "task " * 60, session_id="chat")).status == "completed"
+    assert 0 < sum(map(is_summary, requests_of(agent))) < 8
+    assert max(map(size, requests_of(agent))) <= 2500
+
+
+async def test_a_blocked_summary_does_not_stop_the_run():
+    agent = long_run(60, max_context_tokens=2500, hooks=Hooks(after_model=lambda text: "fetched" not in text))
+    assert (await run_once(agent)).output == "done"
+    assert any(map(is_summary, requests_of(agent)))

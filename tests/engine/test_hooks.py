@@ -103,3 +103,10 @@ async def test_a_restart_reruns_no_hook_and_no_instructions_function(store):
         await run.approve(paused.pending[0].id)
         assert (await run.result()).output == "done"
     assert calls == ["on_input", "text", *names[1:], "before_model", "after_model"]
+
+
+async def test_a_blocked_message_does_not_block_the_rest_of_its_session():
+    agent = agent_with("done", hooks=Hooks(before_model=lambda messages: "bad" not in str(messages)))
+    async with Runtime([agent], store=":memory:") as runtime:
+        results = [await runtime.run(agent, text, session_id="chat") for text in ("hi", "bad", "hi")]
+    assert [result.error_code for result in results] == [None, "blocked", None]

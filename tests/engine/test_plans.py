@@ -7,7 +7,7 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from callboard import Agent, Hooks, Invalid, NotFound, Plan, Runtime, Step, ToolContext, ToolError, tool
+from callboard import Agent, File, Hooks, Invalid, NotFound, Plan, Runtime, Step, ToolContext, ToolError, tool
 from callboard.testing import call
 from tests.support import Gate, agent_with, journal, of_type, requests_of, results_seen, run_once, until
 
@@ -418,3 +418,65 @@ async def test_a_planned_run_leaves_its_task_and_answer_in_the_session():
         first = await runtime.run(agent, "one", session_id="chat")
         await runtime.run(agent, "two", session_id="chat")
     assert [message.content for message in requests_of(agent)[-1].messages[:2]] == ["one", first.output]
+
+
+async def test_a_step_listed_again_without_its_failed_check_is_accepted_and_not_repeated():
+    work, log = worker()
+
+    def planner(request):
+        first = step("empty", check=has_rows) if request.version == 1 else step("empty", retries=1)
+        return Plan(steps=[first, step("b", after=["empty"])])
+
+    assert (await run_once(Agent("agent", tools=[work], planner=planner))).status == "completed"
+    assert log == ["empty", "b"]
+
+
+async def test_a_cancelled_child_is_not_started_afresh():
+    gate = Gate()
+    child = agent_with(call("Gate"), tools=[gate], name="child")
+    plan = Plan(steps=[Step(id="s", type="agent", agent=child, retries=2)])
+    async with Runtime([root := Agent("root", tools=[child], planner=lambda _: plan)], store=":memory:") as runtime:
+        run = await runtime.start(root, "go")
+        await gate.reached()
+        await (await runtime.get((await run.state())["children"][0])).cancel()
+        assert ((await run.result()).error_code, gate.entered) == ("child_cancelled", 1)
+
+
+async def test_parallel_steps_cannot_pass_max_steps_together():
+    plan = Plan(steps=[Step(id=f"s{n}", type="llm") for n in range(20)])
+    agent = agent_with(lambda _: "done", planner=plan, max_steps=3, hooks=Hooks(before_model=lambda _: None))
+    assert ((await run_once(agent)).error_code, len(requests_of(agent))) == ("max_steps", 3)
+
+
+async def test_a_tools_own_error_code_is_not_taken_for_the_runtimes():
+    def book():
+        raise ToolError("the flight was cancelled", code="cancelled")
+
+    agent = Agent("agent", tools=[book], planner=Plan(steps=[step("a", book, input={})]))
+    assert (await run_once(agent)).status == "failed"
+
+
+async def test_large_outputs_and_files_reach_a_dependant_within_its_budget():
+    image = File(data=b"png", media_type="image/png")
+    tools = [tool(lambda: "word " * 200_000, name="big"), tool(lambda: image, name="chart")]
+    last = Step(id="c", type="llm", dependencies=["a", "b"], input="Sum up.")
+    plan = Plan(steps=[step("a", "big", input={}), step("b", "chart", input={}), last])
+    agent = agent_with("done", tools=tools, planner=plan, max_context_tokens=8000)
+    assert (await run_once(agent)).output == "done"
+    [prompt] = requests_of(agent)[0].messages
+    assert prompt.content.endswith("Sum up.") and "read_result with call_id a#" in prompt.content
+    assert prompt.files == (image.ref,)
+
+
+async def test_a_reference_reads_a_field_of_a_models_json_answer():
+    work, log = worker()
+    plan = Plan(steps=[Step(id="a", type="llm"), step("b", after="a", input={"name": {"$ref": "a.city"}})])
+    await run_once(agent_with({"city": "Oslo"}, tools=[work], planner=plan))
+    assert log == ["Oslo"]
+
+
+async def test_a_parent_is_told_what_its_failed_child_had_already_done():
+    work, _ = worker()
+    child = agent_with(call("work", name="invoice"), tools=[work], name="child")
+    await run_once(root := agent_with(call("child", input="x"), "done", tools=[child]))
+    assert 'work {"name":"invoice"} (ok)' in results_seen(root)[0]

@@ -51,15 +51,16 @@ async def test_after_kill_9_a_living_runtime_adopts_the_run_and_pays_nobody_twic
     assert [text[:11] for text in results_seen(agent)] == ["email", "The outcome", "look"]
 
 
-async def test_a_run_that_keeps_killing_its_process_pauses(store, tmp_path):
+@pytest.mark.parametrize("scene", ["die", "die_in_deps"])
+async def test_a_run_that_keeps_killing_its_process_pauses(store, tmp_path, scene):
     deaths = 0
     while deaths < 10:
-        with process("die", store, tmp_path / "ledger") as child:
+        with process(scene, store, tmp_path / "ledger") as child:
             if await asyncio.to_thread(child.wait) == 0:
                 assert child.stdout.read().startswith("crash_loop")
                 break
         deaths += 1
-    assert deaths == 4
+    assert deaths in (4, 5)  # the first may come before the run is stored as running
     async with Runtime([stored_app.shop(tmp_path / "ledger")], store=store) as runtime:
         run = await runtime.get("look")
         await run.resume()

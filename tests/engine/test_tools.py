@@ -151,7 +151,7 @@ async def test_arguments_are_read_wherever_the_schema_leaves_one_meaning(subject
         ("{}", "lines"),
         ('{"lines": [', "JSON"),
         ("[1]", "JSON object"),
-        ('{"lines": NaN}', "JSON"),
+        ('{"lines": NaN}', "lines"),
         ('{"lines": ' + "[" * 5000 + "]" * 5000 + "}", "JSON"),
     ],
     ids=lambda value: value[:40],
@@ -460,3 +460,40 @@ async def test_progress_is_journalled_before_the_result():
 
 async def test_the_model_is_told_when_a_result_fails_its_check():
     assert "failed its check" in await outcome_of(lambda: "", check=bool)
+
+
+class Ambiguous:
+    def __bool__(self):
+        raise ValueError("the truth value of an array is ambiguous")
+
+
+class Odd(Exception):
+    exceptions = None
+
+
+async def awaits_something_cancelled(*_):
+    (doomed := asyncio.Future()).cancel()
+    await doomed
+
+
+@pytest.mark.parametrize(
+    ("subject", "options", "text"),
+    [
+        (raising(ToolError("gone", code=404), False), {}, "Error: gone"),
+        (raising(ToolError(Hostile()), False), {}, "Error: [unreadable ToolError]"),
+        (raising(Odd(), False), {}, "raised Odd"),
+        (lambda: "ran", {"check": lambda _: Ambiguous()}, "failed its check"),
+        (lambda: "ran", {"check": awaits_something_cancelled}, "raised CancelledError"),
+        (lambda: "ran", {"authorize": lambda _: Ambiguous()}, "denied"),
+    ],
+)
+async def test_odd_user_code_costs_only_its_own_call(subject, options, text, caplog):
+    assert text in await outcome_of(subject, **options)
+    assert "actor crashed" not in caplog.text
+
+
+@pytest.mark.parametrize("amount", ['"NaN"', '" -inf"', '"1e999"', "1e999"])
+async def test_a_number_that_is_not_finite_cannot_slip_past_a_rule(amount):
+    def pay(amount: float): ...
+
+    assert "Invalid arguments" in await outcome_of(pay, f'{{"amount": {amount}}}')

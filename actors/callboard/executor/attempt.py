@@ -14,6 +14,7 @@ from callboard_protocol.decide import Do, unanswered
 from callboard_protocol.errors import Blocked, CallboardError, Failure
 from callboard_protocol.messages.store import Blob, Post
 from callboard_protocol.messages.tools import ToolOutcome, Verdict
+from callboard_protocol.plan import Check
 
 from ..spec.agent import Agent
 from . import children
@@ -34,15 +35,19 @@ class Attempt:
     def is_held(self) -> bool:
         """Hold the call if it needs a person first."""
         live, call, spec, root = self.live, self.call, self.spec, self.live.family.root
-        if call.approved or not (
-            self.verdict.needs_approval or live.inherited or live.family.unknown or root.start.rehearsal
+        doubts = call.doubted or self.run.doubts or live.inherited or live.family.unknown
+        if (
+            call.approved
+            or call.status != "proposed"
+            or not (self.verdict.needs_approval or doubts or root.start.rehearsal)
         ):
             return False
         risky = not spec.idempotent and spec.agent is None
+        unknown = live.inherited | {one.id: one.name for one in live.family.unknown.values()}
+        after = next((call_id for call_id, name in unknown.items() if name == call.name), None)
         reason: ev.HoldReason = "approval"
-        if risky and (
-            call.name in live.inherited or any(one.name == call.name for one in live.family.unknown.values())
-        ):
+        # A repeat that was proposed blindly stays blind, even if the first call's outcome has come in since.
+        if risky and (after or call.doubted or call.name in self.run.doubts):
             reason = "unknown_outcome"
             if root.start.on_unknown == "fail":
                 why = f"an earlier call to {call.name} has an unknown outcome, and nobody is there to approve another"
@@ -59,6 +64,7 @@ class Attempt:
             reason=reason,
             shape=shape(spec),
             expires_at=None if timeout is None else live.ledger.now + timeout,
+            after=after,
         )
         live.record(self.run, self.step, held)
         return True
@@ -98,7 +104,12 @@ class Attempt:
             output = await self.live.screen(agent, "after_tool", outcome.output, self.run, self.call.name)
         except Blocked as blocked:
             withheld = f"[The tool ran, but its result was withheld: {blocked}]"
-            return ToolOutcome(status=outcome.status, code=blocked.code, output=withheld)
+            return ToolOutcome(
+                status=outcome.status,
+                code=blocked.code,
+                output=withheld,
+                check=Check(passed=False, reason="it was withheld"),
+            )
         pins = outcome.pins
         if pins and isinstance(outcome.output, dict):  # a pinned field is pinned as the hook left it
             kept = output if isinstance(output, dict) else {}
@@ -143,7 +154,6 @@ class Attempt:
                 output=outcome.output,
                 failed=outcome.status == "error",
                 late=True,
-                by="the tool",
             )
             await host.ask("store", Post(run_id=self.run.id, command=command))
 

@@ -1,11 +1,12 @@
 """Taking one call from proposed to settled: screen, check, hold or run, record."""
 
+import asyncio
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
 from callboard_protocol.base import trusted
 from callboard_protocol.chat import ToolSpec
-from callboard_protocol.decide import Do
+from callboard_protocol.decide import Do, obey
 from callboard_protocol.errors import Blocked, Failure
 from callboard_protocol.messages.tools import CheckCall, RunTool
 from callboard_protocol.state import CallState
@@ -48,12 +49,14 @@ async def make_call(live: Live, action: Do) -> None:
         refused = ev.ToolResult(call_id=call.id, status="error", code=refusal.code, output=refusal.message)
         live.record(run, step, refused)
         return
-    if call.name in live.inherited:  # it may have been resolved since we looked
-        await live.read_inherited()
+    if live.inherited and step.spec.type == "tool":
+        await live.refresh_session()
     if verdict.arguments is not None:
         arguments = verdict.arguments
     attempt = Attempt(live, action, spec, verdict, arguments)
     if attempt.is_held():
+        if verdict.answer is not None and call.status == "held":
+            live.record_all(obey(live.family, run, verdict.answer, live.ledger.now))
         return
     if spec.agent is not None:
         await attempt.involve(spec.agent)
@@ -70,7 +73,11 @@ async def make_call(live: Live, action: Do) -> None:
     timeout = step.spec.timeout if step.spec.timeout and step.spec.type == "tool" else spec.timeout
     outcome = await live.host.dispatch(live.host.system, message, spec, timeout, attempt.start, attempt.late)
     if outcome is not None and "after_tool" in agent.hooks and outcome.status in ("ok", "error"):
-        outcome = await attempt.screened(agent, outcome)
+        try:
+            outcome = await attempt.screened(agent, outcome)
+        except asyncio.CancelledError:
+            attempt.late(outcome)
+            raise
     if outcome is not None and call.status == "started":
         live.ledger.record(run, step, attempt.fact(outcome))
 

@@ -5,6 +5,7 @@ from typing import Any
 from callboard_protocol import events as ev
 from callboard_protocol.decide import move, retry
 from callboard_protocol.errors import Invalid
+from callboard_protocol.fold.steps import files_of
 from callboard_protocol.ids import new_id
 from callboard_protocol.state import CallState, RunState, StepState
 
@@ -26,7 +27,7 @@ async def delegate(
         raise Invalid(f"a run may have at most {MAX_FAMILY} descendants", code="max_children")
     child = family.runs.get(call.child or "")
     if child is not None and child.status == "cancelled":
-        child = None
+        raise Invalid(f"its child run {child.id} was cancelled", code="child_cancelled")
     child_id, task = child.id if child else new_id("run"), arguments["input"]
     if child is None and "on_input" in agent.hooks:
         context = hooks.RunContext.of(live.info(run).model_copy(update={"run_id": child_id, "agent": name}))
@@ -38,7 +39,7 @@ async def delegate(
             session_id=run.start.session_id,
             agent=name,
             input=task,
-            files=run.start.files if step.spec.type == "agent" else (),
+            files=files_of(run, step) if step.spec.type == "agent" else (),
             user_id=run.start.user_id,
             context=run.start.context,
             stream=run.start.stream,

@@ -11,8 +11,9 @@ from callboard_protocol import events as ev
 from callboard_protocol import wording
 from callboard_protocol.chat import ChatMessage
 from callboard_protocol.errors import Invalid
+from callboard_protocol.fold.steps import prompt_of
 from callboard_protocol.session import Session, window
-from callboard_protocol.state import StepState
+from callboard_protocol.state import RunState, StepState
 from callboard_protocol.tokens import MESSAGE_OVERHEAD, TOKEN, message_tokens, text_tokens, weight
 
 from ..spec.compaction import Compaction, Strategy
@@ -96,6 +97,19 @@ def compact(
         summarise=draft.summarise and draft.dropped > 0 and room > summary_tokens(budget),
         cut=any(view.messages[index].role == "tool" for index in edits),
     )
+
+
+def shorten_prompt(view: Window, session: Session, run: RunState, step: StepState, room: int) -> ev.ContextEdit | None:
+    """Cut the dependencies' outputs in a step's prompt, if it takes more than `room`."""
+    task = len(session.messages) + step.task
+    present = view.messages[view.positions.index(task)].content
+    room = int(room / max(scale_of(session, step), 1))
+    if not step.spec.dependencies or text_tokens(present) <= room:
+        return None
+    keep = 3 * room // len(step.spec.dependencies)
+    while text_tokens(text := prompt_of(run, step, max(keep, 1))) > room and keep > 100:
+        keep = keep * 3 // 4
+    return ev.ContextEdit(edits={task: text}, cut=True) if len(text) < len(present) else None
 
 
 def _latest_turn(view: Window, task: int, first_own: int) -> int:

@@ -53,6 +53,7 @@ class Driver:
         "_abandoned",
         "_alarm",
         "_clerk",
+        "_entered",
         "_has_session",
         "_held_back",
         "_opened",
@@ -66,7 +67,8 @@ class Driver:
         self._clerk = clerk
         self._has_session = new_session
         self._waiting_turn = False
-        self._opened = False
+        self._opened = self._entered = False
+        """Whether the run's deps have been asked for, and whether they are there."""
         self._unread = False
         self._abandoned = False
         self._held_back = False
@@ -139,24 +141,26 @@ class Driver:
         if self._clerk or live.host.draining or root.end or root.stopping or live.family.halt:
             return
         if not self._has_session:
-            session = await live.host.sessions.before(root.start.session_id, root.id)
-            self._waiting_turn = session is None
-            if session is None:
+            self._has_session = await live.load_session()
+            self._waiting_turn = not self._has_session
+            if self._waiting_turn:
                 return
-            live.session, self._has_session = session, True
-            if session.results:
-                await live.read_inherited()
-        if not self._opened:
-            self._opened = True
-            try:
-                await live.host.ask("tools", OpenRun(run=live.info(root)))
-            except CallboardError as error:
-                live.record(root, None, ev.Stop(reason=error.failure))
-                return
-        live.ledger.tick()
+            live.ledger.tick()
         for status, following in (("paused", "queued"), ("queued", "running")):
             runs = live.family.runs.values()
             live.record_all([move(run, None, "run", following) for run in runs if run.status == status])
+        if not self._entered and root not in live.effects.running:
+            if (
+                live.lease.crashed and live.ledger.unstored
+            ):  # this attempt must count even if user code kills us at once
+                await self._store(live.ledger.take(live.lease))
+            live.effects.step(Effect(live.effects, root, Do("open", root), self._open()))
+
+    async def _open(self) -> None:
+        self._opened = True
+        await self.live.host.ask("tools", OpenRun(run=self.live.info(self.live.family.root)))
+        self._entered = True
+        self.live.stir_all()
 
     async def _read_mail(self) -> None:
         live = self.live
@@ -208,7 +212,7 @@ class Driver:
         live = self.live
         if action.run.stopping or live.family.halt:
             return False
-        if self._clerk or action.run.status != "running" or (live.host.draining and action.what not in _NO_CALL):
+        if not self._entered or action.run.status != "running" or (live.host.draining and action.what not in _NO_CALL):
             self._held_back = True
             return False
         return True

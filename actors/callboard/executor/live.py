@@ -1,6 +1,5 @@
 """A family while this runtime holds it: what effects read, and the one way in which they change it."""
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from callboard_protocol import events as ev
@@ -49,8 +48,8 @@ class Live:
         self.ledger = Ledger(family)
         self.effects = Effects()
         self.session = NO_SESSION
-        self.inherited: Collection[str] = ()
-        """Tools with an unknown outcome from earlier runs of the session, when last we looked."""
+        self.inherited: dict[str, str] = {}
+        """By call id, the tools with an unknown outcome from the session's earlier runs."""
         self.stirred: dict[RunState | StepState, RunState] = {}
         """Runs and steps whose next action may have changed."""
         self.windows: dict[StepState, Window] = {}
@@ -122,9 +121,25 @@ class Live:
             self.toolsets[name] = self.host.definitions.toolset(agent, specs)
         return self.toolsets[name]
 
-    async def read_inherited(self) -> None:
+    async def load_session(self) -> bool:
+        """False while an earlier run of the session is unfinished."""
+        root = self.family.root
+        session = await self.host.sessions.before(root.start.session_id, root.id)
+        if session is not None:
+            # Whatever the history still calls unknown stays in doubt, even if it was resolved a moment ago.
+            inherited = session.unknown | await self._unresolved() if session.results else {}
+            self.session, self.inherited = session, inherited
+            self.windows.clear()
+        return session is not None
+
+    async def refresh_session(self) -> None:
+        """If an earlier run's unknown outcome has been resolved, bring in the history that says how."""
+        if await self._unresolved() != self.inherited:
+            await self.load_session()
+
+    async def _unresolved(self) -> dict[str, str]:
         unknown = await self.host.ask("store", ReadUnknown(session_id=self.family.root.start.session_id))
-        self.inherited = {call.tool for call in unknown if call.run_id not in self.family.runs}
+        return {call.call_id: call.tool for call in unknown if call.run_id not in self.family.runs}
 
     def screen(self, agent: Agent[Any], point: str, value: Any, run: RunState, tool: str | None = None) -> Any:
         """An awaitable of `value` after the agent's hooks at `point`, which must exist."""

@@ -8,7 +8,7 @@ from callboard_protocol import wording
 from callboard_protocol.base import trusted
 from callboard_protocol.chat import ChatMessage, Reply, ToolCall
 from callboard_protocol.codec import as_text, digest
-from callboard_protocol.decide import Do
+from callboard_protocol.decide import Do, calls_left
 from callboard_protocol.errors import Blocked, CallboardError, Closed, Invalid
 from callboard_protocol.messages.llm import Complete
 from callboard_protocol.state import RunState, StepState
@@ -34,8 +34,10 @@ _request, _complete, _response = trusted(ev.ModelRequest), trusted(Complete), tr
 async def ask_model(live: Live, action: Do) -> None:
     run, step = action.run, action.step
     assert step is not None
+    if live.inherited:
+        await live.refresh_session()
     toolset = live.toolsets.get(step.agent) or await live.toolset(step.agent)
-    agent, session = toolset.agent, live.history_for(run)
+    agent, session, doubts = toolset.agent, live.history_for(run), tuple(live.inherited.values())
     if not agent.models:
         raise Invalid(f"agent {agent.name!r} has no model; give it model=...", code="no_model")
     if callable(agent.instructions):
@@ -50,20 +52,18 @@ async def ask_model(live: Live, action: Do) -> None:
     definition = offer.hash
     if instructions is not offer.definition.instructions:
         definition = f"{definition}:{digest(instructions)[:8]}"
-    if step not in live.windows:
-        live.windows[step] = context.Window()
-    view = live.windows[step]
+    view = live.windows.get(step) or live.windows.setdefault(step, context.Window())
     view.update(session, step, definition)
-    if step.request is None and "before_model" in agent.hooks and await _screen_request(live, run, step, agent):
+    if step.request is None and "before_model" in agent.hooks and await _screen_request(live, run, step, agent, view):
         view.update(session, step, definition)
     fixed = (
         offer.tokens
         + MESSAGE_OVERHEAD
         + (offer.instruction_tokens if definition is offer.hash else text_tokens(instructions))
     )
-    if step.request is None and _made_room(live, run, step, toolset, fixed):
+    if step.request is None and _made_room(live, run, step, toolset, view, fixed):
         return
-    asked = _request(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens)
+    asked = _request(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens, doubts=doubts)
     fields = {
         "instructions": instructions,
         "messages": tuple(view.messages),
@@ -76,14 +76,15 @@ async def ask_model(live: Live, action: Do) -> None:
 
 
 def _budget(live: Live, run: RunState, step: StepState, toolset: Toolset) -> int | None:
-    learnt = (step.context and step.context.limit) or live.history_for(run).limit
+    model, tokens = (step.context and step.context.limit) or live.history_for(run).limit or ("", 0)
+    learnt = tokens if model == toolset.agent.models[0].name else None
     stated = toolset.agent.max_context_tokens or toolset.window_budget
     return min(learnt, stated) if learnt and stated else learnt or stated
 
 
-def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, fixed: int) -> bool:
+def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, view: context.Window, fixed: int) -> bool:
     """Record an edit if the request is over its budget."""
-    session, view = live.history_for(run), live.windows[step]
+    session = live.history_for(run)
     if fixed + view.tokens < toolset.sure_to_fit and not step.overflow and not step.context and not session.limit:
         return False
     budget = _budget(live, run, step, toolset)
@@ -92,15 +93,22 @@ def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, fix
         budget = int(min(size, budget or size) * context.AFTER_OVERFLOW)
     if budget is None or size <= budget:
         return False
-    edit = context.compact(view, session, step, fixed, budget, toolset.agent.compaction)
+    edit = context.shorten_prompt(view, session, run, step, (budget - fixed) // 2) or context.compact(
+        view, session, step, fixed, budget, toolset.agent.compaction
+    )
     if edit is not None:
-        live.record(run, step, edit.model_copy(update={"limit": budget}) if step.overflow else edit)
+        facts = {
+            "limit": (toolset.agent.models[0].name, budget) if step.overflow else None,
+            "summarise": edit.summarise and calls_left(live.family, run) > 1,
+            "shared": max([edit.dropped - 1, *edit.edits]) < len(session.messages),
+        }
+        live.record(run, step, edit.model_copy(update=facts))
         return True
     if step.overflow:
         message = f"the model refused a request of about {size} tokens as too long, and none of it can be dropped"
         raise Invalid(f"{message} ({fixed} are instructions, pins and tool schemas)", code="context_overflow")
     stated = toolset.agent.max_context_tokens
-    if size > (stated or DOUBT * (toolset.window_budget or size)):
+    if min(size, fixed + view.tokens) > (stated or DOUBT * (toolset.window_budget or size)):
         raise context.too_large(size, fixed, stated or budget)
     return False
 
@@ -138,6 +146,10 @@ async def _call(
             return
         fields["max_output_tokens"] = min(fields.get("max_output_tokens", 2**31), reservation.output_tokens)
     try:
+        if step.request is None and calls_left(live.family, run) < 1:  # a parallel step took the last one meanwhile
+            if reservation is not None:
+                reservation.unused()
+            return
         if step.request is None or step.request != asked:  # after a crash, the stored request still stands
             live.ledger.record(run, step, asked)
         if offer.blob is not None:
@@ -183,7 +195,10 @@ async def _screen_reply(live: Live, run: RunState, step: StepState, agent: Agent
     try:
         text = as_text(await live.screen(agent, "after_model", reply.text, run))
     except Blocked:  # it was paid for, so its usage is kept
-        live.record(run, step, ev.ModelResponse(reply=Reply(finish="refusal", model=reply.model, usage=reply.usage)))
+        emptied = Reply(finish="refusal", model=reply.model, usage=reply.usage)
+        if step.request is not None and step.request.summary:
+            return emptied
+        live.record(run, step, ev.ModelResponse(reply=emptied))
         raise
     # Reasoning and provider state may hold the old text too.
     return reply if text == reply.text else reply.model_copy(update={"text": text, "reasoning": None, "opaque": None})
@@ -213,8 +228,7 @@ def _with_usable_calls(live: Live, step: StepState, reply: Reply) -> Reply:
     return reply.model_copy(update={"calls": tuple(calls.values())})
 
 
-async def _screen_request(live: Live, run: RunState, step: StepState, agent: Agent[Any]) -> bool:
-    view = live.windows[step]
+async def _screen_request(live: Live, run: RunState, step: StepState, agent: Agent[Any], view: context.Window) -> bool:
     shown = [{"role": message.role, "content": message.content} for message in view.messages]
     screened = await live.screen(agent, "before_model", shown, run)
     try:

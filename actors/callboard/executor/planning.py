@@ -10,12 +10,13 @@ from callboard_protocol.base import trusted
 from callboard_protocol.codec import dumps, json_in, plain
 from callboard_protocol.decide import Do
 from callboard_protocol.errors import Failure, Invalid
-from callboard_protocol.fold.steps import keeps
+from callboard_protocol.fold.steps import keeps, setback_of
 from callboard_protocol.journal import constant
 from callboard_protocol.messages.planner import Judge, MakePlan, Proposal
 from callboard_protocol.plan import MAX_PROBLEMS, ONE_STEP, Plan, PlanChanges, plan_problems
 from callboard_protocol.respell import respell
 from callboard_protocol.state import RunState, StepState
+from callboard_protocol.wording import READ_RESULT
 
 from ..spec import usercode
 from ..spec.agent import Agent
@@ -140,11 +141,18 @@ async def _propose(live: Live, run: RunState, draft: str | None) -> Proposal:
     proposal = await live.host.ask("planner", request)
     if proposal.plan is None or (proposal.plain and previous is None):
         return proposal
-    tools = [spec.name for spec in toolset.specs if not spec.handoff]
+    tools = [spec.name for spec in toolset.specs if not spec.handoff and spec.name != READ_RESULT]
     problems = plan_problems(proposal.plan, tools, live.host.agent_names, completed)
     if previous and proposal.plan.steps == previous.steps and all(step.status != "failed" for step in run.planned):
         problems.append("it is the same plan again, and a completed step never runs twice")
+    elif previous and not problems and _has_nothing_new(run, proposal.plan, previous):
+        problems.append("every step has completed already; to do one differently, give it a new id")
     return Proposal(problems=tuple(problems)) if problems else proposal
+
+
+def _has_nothing_new(run: RunState, plan: Plan, previous: Plan) -> bool:
+    done = all(keeps(run, step) and run.steps[step.id].status == "completed" for step in plan.steps)
+    return done and plan.steps[-1].id == previous.steps[-1].id and not any(map(setback_of, run.planned))
 
 
 def _adopt(live: Live, run: RunState, plan: Plan, proposal: Proposal) -> None:

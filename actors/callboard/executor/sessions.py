@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from callboard_protocol.fold import fold
 from callboard_protocol.journal import decode_lines
-from callboard_protocol.messages.store import ReadSession
+from callboard_protocol.messages.store import ReadSession, ReadUnknown
 from callboard_protocol.session import Session
 from callboard_protocol.state import Family
 
@@ -30,6 +30,9 @@ class Sessions:
     async def before(self, session_id: str, run_id: str) -> Session | None:
         """The session as `run_id` finds it, or None while an earlier run is unfinished."""
         cached = self._cache.pop(session_id, None)
+        if cached and cached.session.unknown:
+            unresolved = await self._ask("store", ReadUnknown(session_id=session_id))
+            cached = cached if cached.session.unknown.keys() <= {call.call_id for call in unresolved} else None
         families = await self._read(session_id, cached and cached.next_run, run_id)
         if cached and families and families[0].root.started_at == cached.next_started_at:
             session = cached.session
@@ -39,7 +42,7 @@ class Sessions:
         if any(family.root.end is None for family in families):
             return None
         for family in families:
-            if family is families[-1] and len(session.messages) >= WORTH_CACHING and not session.unsettled:
+            if family is families[-1] and len(session.messages) >= WORTH_CACHING:
                 self._cache[session_id] = Prefix(session.copy(), family.root.id, family.root.started_at)
                 if len(self._cache) > MAX_CACHED:
                     self._cache.popitem(last=False)

@@ -102,10 +102,14 @@ class Cell:
         if work := [*filter(None, in_hand), *background]:
             await asyncio.wait(work, timeout=STOP_GRACE)
 
-    async def stop(self) -> None:
+    def turn_away(self) -> None:
+        """Fail what is in the mailbox, and whatever comes later."""
         self._stopped = True
         while self.mailbox:
             self.enqueue(self.mailbox.popleft()[0])
+
+    async def stop(self) -> None:
+        self.turn_away()
         await self.halt("has stopped")
         await self.actor.stop()
 

@@ -135,6 +135,7 @@ class System:
             if len(crashes) > MAX_RESTARTS and cell.actor.essential:
                 failure = ActorDied(f"the {role} actor keeps crashing, last with {type(error).__name__}")
                 failure.__cause__ = error
+                cell.turn_away()
                 self._on_failure(failure)
                 return
             await asyncio.sleep(min(FIRST_BACKOFF * 2 ** min(len(crashes) - 1, MAX_RESTARTS), MAX_BACKOFF))

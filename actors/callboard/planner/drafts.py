@@ -30,7 +30,7 @@ Plan how to do the task below. Do not do it yet. Answer with one JSON object and
 
 REVISION = """\
 Write the whole next version. List a completed step unchanged to reuse its output: it will not run again. \
-Change or leave out the step that went wrong."""
+Change or leave out the step that went wrong. To do a completed step differently, give it a new id."""
 
 
 def prompt(request: MakePlan) -> str:

@@ -102,6 +102,7 @@ class EventStream:
         self._seq = after
         self._session_id = ""
         self._answered: dict[str | None, int] = {}
+        self._streaming: set[str] = set()
         self._muted = False
         self._ended = False
         self._after_end: list[Line] = []
@@ -137,6 +138,8 @@ class EventStream:
                     watcher.stale = True
                 elif not self._wait or (head.status in ENDED and not head.mail):
                     return
+                elif head.mail:
+                    await self._engine.supervisor.attend(head.root_id)
 
     def _live(self, item: Entry | Delta) -> Iterator[ev.Event]:
         if isinstance(item, Entry):
@@ -144,15 +147,19 @@ class EventStream:
             for line in decode_lines(item.events):
                 yield from self._stored(line)
         elif not self._muted and self._answered.get(item.step, 0) < item.seq:
-            yield ev.Event(
-                run_id=self._run_id,
-                session_id=self._session_id,
-                seq=None,
-                step=item.step,
-                type=item.kind,
-                timestamp=time.time(),
-                payload={"text": item.text},
-            )
+            self._streaming.add(item.step)
+            yield self._delta(item.step, item.kind, item.text)
+
+    def _delta(self, step: str, kind: str, text: str) -> ev.Event:
+        return ev.Event(
+            run_id=self._run_id,
+            session_id=self._session_id,
+            step=step,
+            seq=None,
+            type=kind,
+            timestamp=time.time(),
+            payload={"text": text},
+        )
 
     def _stored(self, line: Line) -> Iterator[ev.Event]:
         if line.seq != self._seq + 1:
@@ -160,6 +167,10 @@ class EventStream:
         self._seq = line.seq
         if isinstance(line.fact, ev.ModelResponse | ev.ModelFailed):
             self._answered[line.step] = line.seq
+            self._streaming.discard(line.step)
+        elif isinstance(line.fact, ev.ModelRequest | ev.Transition) and line.step in self._streaming:
+            self._streaming.remove(line.step)  # the reply was given up, so its tokens are void
+            yield self._delta(line.step, "reset", "")
         # A call can be resolved after the end, but a stream ends with `run_end` unless the run was retried.
         self._after_end.append(line)
         if not self._ended or not self._wait or isinstance(line.fact, ev.Retried):

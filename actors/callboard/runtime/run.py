@@ -9,18 +9,19 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from callboard_protocol import decide, fold, views
-from callboard_protocol.codec import plain
+from callboard_protocol.codec import as_text, plain
 from callboard_protocol.commands import Approve, Command, Control, Reject, Resolve, Resume
-from callboard_protocol.errors import CallboardError
+from callboard_protocol.errors import CallboardError, NotFound
 from callboard_protocol.events import Event
 from callboard_protocol.messages.llm import Complete
-from callboard_protocol.messages.store import Post, ReadHead
+from callboard_protocol.messages.store import Post, ReadHead, ReadUnknown
 from callboard_protocol.transitions import ENDED
 
 from ..spec.tool import require_positive
 from ..supervisor.actor import Job
 from . import reading
 from .engine import Engine
+from .ids import Id, checked_id, optional_id
 from .result import Result
 
 T = TypeVar("T", default=Any)
@@ -50,6 +51,8 @@ class Run(Generic[T]):
             while True:
                 watcher.stale = False
                 head = watcher.head = await engine.store(ReadHead(run_id=self.id))
+                if head.mail:  # there may be no worker that would read it
+                    await engine.supervisor.attend(head.root_id)
                 if not head.mail and (head.status in ENDED or head.status == "paused"):
                     if job := engine.supervisor.jobs.get(self.id):
                         await job.wait()  # so that its deps have been left
@@ -72,38 +75,57 @@ class Run(Generic[T]):
         """What the model was sent for the `llm_request` event with this `seq`."""
         return await reading.request(self._engine, self.id, seq)
 
-    async def approve(self, call_id: str, *, by: str | None = None) -> None:
+    async def approve(self, call_id: str, *, by: Id | None = None) -> None:
         """Let a held call run. The first decision on a call wins; a different one raises `Conflict`."""
-        await self._command(Approve(call_id=call_id, by=plain(by)))
+        await self._command(Approve(call_id=checked_id(call_id, "call_id"), by=optional_id(by, "by")))
 
-    async def reject(self, call_id: str, reason: str = "none given", *, by: str | None = None) -> None:
+    async def reject(self, call_id: str, reason: str = "", *, by: Id | None = None) -> None:
         """Refuse a held call. The model reads the reason."""
-        await self._command(Reject(call_id=call_id, reason=plain(reason), by=plain(by)))
+        await self._command(
+            Reject(
+                call_id=checked_id(call_id, "call_id"),
+                reason=as_text(plain(reason or "none given")),
+                by=optional_id(by, "by"),
+            )
+        )
 
-    async def resolve(self, call_id: str, result: Any, *, failed: bool = False, by: str | None = None) -> None:
+    async def resolve(self, call_id: str, result: Any, *, failed: bool = False, by: Id | None = None) -> None:
         """Give the result of an unknown or deferred call, or answer a held one without running it."""
-        await self._command(Resolve(call_id=call_id, output=plain(result), failed=failed, by=plain(by)))
+        command = Resolve(
+            call_id=checked_id(call_id, "call_id"), output=plain(result), failed=bool(failed), by=optional_id(by, "by")
+        )
+        try:
+            await self._command(command)
+        except NotFound:  # it may be an earlier run's call that holds this one up
+            head = await self._engine.store(ReadHead(run_id=self.id))
+            unknown = await self._engine.store(ReadUnknown(session_id=head.session_id))
+            earlier = next((call.run_id for call in unknown if call.call_id == command.call_id), None)
+            if earlier is None:
+                raise
+            await Run(self._engine, earlier)._command(command)
 
-    async def cancel(self, *, by: str | None = None) -> None:
+    async def cancel(self, *, by: Id | None = None) -> None:
         """End the run and its descendants. A tool with side effects that is cut short has an unknown outcome."""
-        await self._command(Control(type="cancel", by=plain(by)))
+        await self._command(Control(type="cancel", by=optional_id(by, "by")))
 
-    async def pause(self, *, by: str | None = None) -> None:
+    async def pause(self, *, by: Id | None = None) -> None:
         """Start no new call, and pause once those under way have settled."""
-        await self._command(Control(type="pause", by=plain(by)))
+        await self._command(Control(type="pause", by=optional_id(by, "by")))
 
     async def resume(
-        self, *, max_tokens: int | None = None, max_cost: float | None = None, by: str | None = None
+        self, *, max_tokens: int | None = None, max_cost: float | None = None, by: Id | None = None
     ) -> None:
         """Go on after a pause, with new limits if given. A failed run is retried."""
         require_positive("a run", max_tokens=max_tokens, max_cost=max_cost)
         if (await self._engine.store(ReadHead(run_id=self.id))).status == "failed":
             await self.retry(by=by)
-        await self._command(Resume(max_tokens=max_tokens, max_cost=max_cost, by=plain(by)))
+        await self._command(
+            Resume(max_tokens=max_tokens and int(max_tokens), max_cost=max_cost, by=optional_id(by, "by"))
+        )
 
-    async def retry(self, *, by: str | None = None) -> None:
+    async def retry(self, *, by: Id | None = None) -> None:
         """Go on with a failed run from where it failed. Nothing that completed is done again."""
-        await self._command(Control(type="retry", by=plain(by)))
+        await self._command(Control(type="retry", by=optional_id(by, "by")))
 
     async def _command(self, command: Command) -> None:
         engine = self._engine

@@ -27,10 +27,11 @@ from ..supervisor import Supervisor
 from . import history, starting
 from .cast import cast
 from .engine import CLOSED, Engine
+from .ids import Id, checked_id, optional_id
 from .mapping import Mapped, map_runs
 from .result import Result
 from .run import Run
-from .starting import Id, StartOptions, checked_id, optional_id
+from .starting import StartOptions
 
 T = TypeVar("T")
 
@@ -73,7 +74,7 @@ class Runtime:
         if max_queued < 0 or grace < 0:
             raise Invalid("max_queued and grace of a runtime cannot be below 0")
         if deps is not None and not callable(deps):
-            raise Invalid("deps must be a factory; for one shared object, pass deps=lambda: that_object")
+            raise Invalid("deps must be a factory, such as a function that yields the one object that runs share")
         given = [agents] if isinstance(agents, Agent) else list(agents)
         self.agents = gather(given)
         self.entry_points = frozenset(agent.name for agent in given)

@@ -4,7 +4,6 @@ import importlib
 import json
 import sys
 import time
-import uuid
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, get_args
 
@@ -16,19 +15,18 @@ from callboard_protocol.files import take_files
 from callboard_protocol.ids import new_id
 from callboard_protocol.journal import decode_lines, encode_line
 from callboard_protocol.messages.budgets import ReadBudget
-from callboard_protocol.messages.store import Blob, Create, Entry, OnBusy, ReadEvents, RunRow
-from callboard_protocol.transitions import RunStatus
+from callboard_protocol.messages.store import Blob, Create, Entry, ListRuns, OnBusy, ReadEvents, RunRow
+from callboard_protocol.transitions import ENDED, RunStatus
 
 from ..spec import hooks
 from ..spec.agent import Agent
-from ..spec.tool import checked_name, require_positive
+from ..spec.tool import require_positive
 from .engine import Engine
+from .ids import Id, optional_id
 from .run import Run
 
 MAX_INPUT_CHARS = 64_000_000
 MAX_CONTEXT_CHARS = 1_000_000
-
-Id = str | int | uuid.UUID
 
 
 class StartOptions(TypedDict, total=False):
@@ -44,14 +42,6 @@ class StartOptions(TypedDict, total=False):
     max_cost: float | None
     budget: str | None
     rehearsal: bool
-
-
-def checked_id(value: Id, what: str) -> str:
-    return checked_name(str(value) if isinstance(value, int | uuid.UUID) else value, what)
-
-
-def optional_id(value: Id | None, what: str) -> str | None:
-    return None if value is None else checked_id(value, what)
 
 
 async def start(engine: Engine, agent: Agent[Any], given: Any, options: StartOptions) -> Run[Any]:
@@ -86,7 +76,19 @@ async def start(engine: Engine, agent: Agent[Any], given: Any, options: StartOpt
         raise
     if not is_new:
         await _exists(engine, first)
+    elif job is None and not create.new_session:
+        await _stir_session(engine, first, create.on_busy)
     return Run(engine, first.run_id, job)
+
+
+async def _stir_session(engine: Engine, first: ev.RunStart, on_busy: OnBusy | None) -> None:
+    """A run has joined the line in its session. No worker need be there to do what that calls for."""
+    if on_busy == "cancel":
+        for row in await engine.store(ListRuns(session_id=first.session_id, before=first.run_id)):
+            if row.status not in ENDED:
+                await engine.supervisor.attend(row.id)
+    if first.timeout is not None:  # whoever takes it leaves it due at its deadline
+        await engine.supervisor.attend(first.run_id)
 
 
 def creation(first: ev.RunStart, rest: Sequence[tuple[str | None, ev.Fact]], **fields: Any) -> Create:
@@ -125,12 +127,12 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
         files=tuple(file.ref for file in files),
         user_id=optional_id(options.get("user_id"), "user_id"),
         context=context,
-        stream=options.get("stream", False),
+        stream=bool(options.get("stream")),
         limits=limits,
         budget=optional_id(options.get("budget"), "budget"),
         timeout=options.get("timeout"),
         on_unknown=options.get("on_unknown", "wait"),
-        rehearsal=options.get("rehearsal", False),
+        rehearsal=bool(options.get("rehearsal")),
         trace=_trace_context(),
     )
 

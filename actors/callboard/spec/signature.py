@@ -37,6 +37,8 @@ class Signature:
         for parameter in inspect.signature(function).parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise Invalid(f"tool {name!r} must take {parameter.name!r} by keyword, as models name arguments")
+            if parameter.name == "self" and parameter.annotation is parameter.empty:
+                raise Invalid(f"tool {name!r} is an unbound method; write tool(instance.{name}) instead")
             if parameter.kind is parameter.VAR_KEYWORD:
                 config["extra"] = "allow"
             elif (hint := _hint(parameter, original, name, scope)) is ToolContext:

@@ -8,8 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from callboard_protocol.codec import clean, digest, dumps, plain
-from callboard_protocol.errors import Invalid
+from callboard_protocol.codec import as_text, clean, digest, dumps, plain
 from callboard_protocol.messages.executor import Progress
 from callboard_protocol.messages.tools import CheckCall, RunTool
 
@@ -49,15 +48,14 @@ class ToolContext(Generic[Deps]):
 
     def pin(self, key: str, value: Any) -> None:
         """Keep a fact in front of the model for the rest of the session. It is stored with the result."""
-        self.pins[clean(str(key))] = _note(value, "a pinned value")
+        self.pins[clean(str(key))] = note(value)
 
     def progress(self, value: Any) -> None:
         """Journal a `tool_progress` event. After the first hundred, at most one a second is kept."""
         self._reports += 1
         if self._reports <= UNTHROTTLED_REPORTS or time.monotonic() >= self._reported_at + 1:
             self._reported_at = time.monotonic()
-            note = _note(value, "a progress report")
-            message = Progress(root_id=self.call.run.root_id, call_id=self.call_id, progress=note)
+            message = Progress(root_id=self.call.run.root_id, call_id=self.call_id, progress=note(value))
             self._loop.call_soon_threadsafe(self.system.tell, "executor", message)
 
 
@@ -68,8 +66,7 @@ class Deferred:
     note: Any = None
 
 
-def _note(value: Any, what: str) -> Any:
-    value = plain(value)
-    if len(dumps(value)) > MAX_NOTE_CHARS:
-        raise Invalid(f"{what} may take at most {MAX_NOTE_CHARS} characters as JSON")
-    return value
+def note(value: Any) -> Any:
+    """Too long a value is cut, not refused: an exception here would hide that the tool has done its work."""
+    text = as_text(value := plain(value))
+    return value if len(text) <= MAX_NOTE_CHARS else f"{text[:MAX_NOTE_CHARS]} [cut]"

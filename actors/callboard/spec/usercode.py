@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from callboard_protocol.codec import plain
 from callboard_protocol.errors import Blocked, CallboardError, ToolError
 from callboard_protocol.plan import Check
 
@@ -43,23 +44,35 @@ async def in_thread(function: Callable[[], Any]) -> Any:
     return await to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=CapacityLimiter(math.inf))
 
 
-async def call(what: str, function: Callable[..., Any], value: Any, context: Any = None) -> Any:
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled, as opposed to having awaited something that was."""
+    return isinstance(error, asyncio.CancelledError) and bool((task := asyncio.current_task()) and task.cancelling())
+
+
+async def call(
+    what: str, function: Callable[..., Any], value: Any, context: Any = None, read: Callable[[Any], Any] | None = None
+) -> Any:
     """Call a rule, hook, check or planner with `value`, and with `context` if it takes a second argument.
 
-    Its faults become a `CallboardError` that names only their type, since their text may hold secrets.
+    Its faults, and those of `read` on its answer, become a `CallboardError` that names only their type, since
+    their text may hold secrets.
     """
-    arguments = (value, context) if context is not None and accepts(function, 2) else (value,)
     try:
+        arguments = (value, context) if context is not None and accepts(function, 2) else (value,)
         async with asyncio.timeout(TIMEOUT):
             if is_async(function):
-                return await function(*arguments)
-            result, error = await in_thread(partial(function, *arguments))
-            if error is not None:
-                raise error
-            return await result if inspect.isawaitable(result) else result
-    except (Blocked, ToolError):
-        raise
-    except (Exception, SystemExit) as error:
+                result = await function(*arguments)
+            else:
+                result, error = await in_thread(partial(function, *arguments))
+                if error is not None:
+                    raise error
+                result = await result if inspect.isawaitable(result) else result
+        return result if read is None else read(result)
+    except (Blocked, ToolError) as error:
+        raise Blocked(plain(error)) from error
+    except BaseException as error:
+        if is_cancellation(error):
+            raise
         log.exception("%s raised", what)
         raise CallboardError(f"{what} raised {type(error).__name__}", code="user_code_failed") from error
 
@@ -67,7 +80,9 @@ async def call(what: str, function: Callable[..., Any], value: Any, context: Any
 async def judge(check: Callable[..., Any], output: Any) -> Check:
     """A check passes by returning something true. It gives a reason by returning a `Check`."""
     try:
-        verdict = await call("the check", check, output)
+        verdict = await call(
+            "the check", check, output, read=lambda said: said if isinstance(said, Check) else bool(said)
+        )
     except CallboardError as error:
         return Check(passed=False, reason=str(error))
     if isinstance(verdict, Check):

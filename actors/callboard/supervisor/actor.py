@@ -41,7 +41,7 @@ RETRY_DELAY = 1.0
 
 
 class Job:
-    __slots__ = "_waiters", "clerk", "context", "ended", "lease", "outcome", "start", "unread"
+    __slots__ = "_waiters", "clerk", "context", "ended", "lease", "outcome", "start", "timer", "unread"
 
     def __init__(self, lease: Lease, context: contextvars.Context, start: tuple[RunStart, float] | None = None) -> None:
         self.lease = lease
@@ -50,6 +50,8 @@ class Job:
         self.clerk = False
         self.unread = False
         self.ended = False
+        self.timer: asyncio.TimerHandle | None = None
+        """For the run's deadline, while it waits in the queue."""
         self.outcome: Outcome | None = None
         self._waiters: list[asyncio.Future[None]] = []
 
@@ -174,6 +176,8 @@ class Supervisor(Actor):
                 (first, create.row.created_at) if first and create.new_session else None,
             )
             self._enqueue(job)
+            if first and first.timeout and lease.run_id in self.queue:
+                job.timer = asyncio.get_running_loop().call_later(first.timeout + 0.01, self._nudge, lease.run_id)
         elif ask.result() == "queued" and self.worker:
             self._keep_context(create.row.id, contextvars.copy_context())
             self.poke()
@@ -217,6 +221,8 @@ class Supervisor(Actor):
 
     def _launch(self, job: Job) -> None:
         self.active += not job.clerk
+        if job.timer is not None:
+            job.timer.cancel()
         drive = Drive(lease=job.lease, clerk=job.clerk, start=job.start, unread=job.unread)
         job.start = None
         # No deadline: a run may last for days, and every ask that it makes has its own.
@@ -235,7 +241,7 @@ class Supervisor(Actor):
             delay = 0 if isinstance(error, ActorDied) else RETRY_DELAY
             disown = self.system.ask("store", Disown(run_ids=(run_id,), crashed=True, delay=delay))
             disown.add_done_callback(self._failure)
-        if job.outcome is None:
+        if job.outcome is None or job.outcome.status == "failed":  # it may go on here
             self._keep_context(run_id, job.context)
         self._end(job)
         while self.queue and self.active < self._max_runs and not self._closing:
@@ -245,6 +251,8 @@ class Supervisor(Actor):
         if self.jobs.get(job.lease.run_id) is job:
             del self.jobs[job.lease.run_id]
         job.ended, job.context = True, self._blank
+        if job.timer is not None:
+            job.timer.cancel()
         job.notify()
         if self._closing:
             self._idle.set()

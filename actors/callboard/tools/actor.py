@@ -64,7 +64,7 @@ class ToolRegistry(Actor):
         held = self._deps.pop((message.run.root_id, message.run.epoch), None)
         if held is None:
             return None
-        held.released.set()
+        held.release()
         return _wait_to_leave(held)
 
     @handles
@@ -99,14 +99,16 @@ class ToolRegistry(Actor):
             return await tool.verdict(call.model_copy(update={"arguments": validated}))
         context = await self._context(call)
         try:
-            if tool.authorize and not await usercode.call("the authorize rule", tool.authorize, validated, context):
+            if tool.authorize and not await usercode.call(
+                "the authorize rule", tool.authorize, validated, context, bool
+            ):
                 raise ToolError("this run is not allowed to make it")
         except CallboardError as error:
             return Verdict(refusal=Failure(code="denied", message=clean(f"The call was denied: {error}.")))
         needed = tool.approval and not call.approved
         if needed and callable(tool.approval):
             try:
-                needed = await usercode.call("the approval rule", tool.approval, validated, context)
+                needed = await usercode.call("the approval rule", tool.approval, validated, context, bool)
             except CallboardError:
                 needed = True
         return Verdict(arguments=spelt, needs_approval=bool(needed), approval_timeout=tool.approval_timeout)

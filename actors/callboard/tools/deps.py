@@ -10,7 +10,7 @@ from typing import Any
 from callboard_protocol.errors import CallboardError
 
 from ..spec.hooks import RunContext
-from ..spec.usercode import accepts
+from ..spec.usercode import accepts, is_cancellation
 
 log = logging.getLogger("callboard")
 
@@ -22,15 +22,24 @@ class HeldDeps:
         self.entered = asyncio.Event()
         self.released = asyncio.Event()
         self.left = asyncio.Event()
+        self._task: asyncio.Task[Any] | None = None
+
+    def release(self) -> None:
+        self.released.set()
+        if self._task is not None and not self.entered.is_set():
+            self._task.cancel()
 
     async def hold(self, factory: Callable[..., Any], run: RunContext) -> None:
         """One task both enters and leaves, which anyio's scopes and many drivers insist on."""
+        self._task = asyncio.current_task()
         try:
             async with contextlib.AsyncExitStack() as stack:
                 self.value = await _enter(stack, factory, (run,) if accepts(factory, 1) else ())
                 self.entered.set()
                 await self.released.wait()
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_cancellation(error):
+                raise
             log.exception("The deps of run %s failed", run.run_id)
             self.error = CallboardError(f"the deps factory raised {type(error).__name__}", code="deps_failed")
         finally:

@@ -10,7 +10,7 @@ from callboard_protocol.messages.tools import ToolOutcome
 
 from ..spec import usercode
 from ..spec.tool import Tool
-from ..spec.tool_context import ToolContext
+from ..spec.tool_context import ToolContext, note
 from . import outcomes
 
 
@@ -26,7 +26,7 @@ async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | N
                 tool.handler(**arguments) if tool.is_async else _run_blocking(partial(tool.handler, **arguments))
             )
     except BaseException as error:
-        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+        if usercode.is_cancellation(error):
             raise
         outcome = outcomes.from_error(tool.name, error)
     else:
@@ -37,7 +37,7 @@ async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext | N
         return outcome
     pins = context.pins if context is not None else {}
     if tool.pin and outcome.status == "ok" and isinstance(outcome.output, dict):
-        pins |= {field: outcome.output[field] for field in tool.pin if field in outcome.output}
+        pins |= {field: note(outcome.output[field]) for field in tool.pin if field in outcome.output}
     return outcome.model_copy(update={"pins": dict(pins)}) if pins else outcome
 
 

@@ -49,10 +49,14 @@ def from_value(value: Any) -> ToolOutcome:
 
 def from_error(tool: str, error: BaseException) -> ToolOutcome:
     if isinstance(error, ToolError):
-        return ToolOutcome(status="error", code=error.code, output=clean(str(error)))
+        return ToolOutcome(status="error", code=as_text(plain(error.code)), output=as_text(plain(error)))
     log.error("Tool %r raised", tool, exc_info=error)
     name = type(error).__name__
-    if _gave_no_answer(error, set()):
+    try:
+        in_doubt = _gave_no_answer(error, set())
+    except Exception:  # its attributes are not what they seem
+        in_doubt = True
+    if in_doubt:
         return ToolOutcome(status="unknown", code="transport", output=f"the tool raised {name}")
     return ToolOutcome(status="error", code="exception", output=f"The tool raised {name}.")
 
@@ -69,7 +73,12 @@ def _gave_no_answer(error: BaseException | None, seen: set[int]) -> bool:
         or any(getattr(response, name, None) in _GATEWAY_STATUSES for name in ("status_code", "status"))
         or any(
             _gave_no_answer(inner, seen)
-            for inner in (error.__cause__, error.__context__, *error.args, *getattr(error, "exceptions", ()))
+            for inner in (
+                error.__cause__,
+                error.__context__,
+                *error.args,
+                *(error.exceptions if isinstance(error, BaseExceptionGroup) else ()),
+            )
             if isinstance(inner, BaseException)
         )
     )

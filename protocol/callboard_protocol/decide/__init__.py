@@ -7,12 +7,13 @@ An action is either a `Record`, a fact to append and fold, or a `Do`, an effect 
 from .actions import Action, Do, Record, move
 from .commands import obey, retry
 from .run import finish, next_for_run, park, recover, restart_steps
-from .step import next_for_step, unanswered
+from .step import calls_left, next_for_step, unanswered
 
 __all__ = [
     "Action",
     "Do",
     "Record",
+    "calls_left",
     "finish",
     "move",
     "next_for_run",

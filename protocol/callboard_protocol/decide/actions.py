@@ -20,7 +20,7 @@ class Record:
 
 @dataclass(slots=True)
 class Do:
-    what: Literal["plan", "model", "call", "review", "judge", "sleep", "alarm"]
+    what: Literal["open", "plan", "model", "call", "review", "judge", "sleep", "alarm"]
     """`sleep` is a short wait that keeps the run live; an `alarm` lets it pause."""
     run: RunState
     step: StepState | None = None

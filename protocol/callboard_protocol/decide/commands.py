@@ -32,7 +32,7 @@ def _control(family: Family, run: RunState, command: Control) -> list[Record]:
     root = family.root
     if command.type == "cancel" and run.end is None and (run.stopping is None):
         return [Record(run, None, ev.Stop(reason=CANCELLED, by=command.by))]
-    if command.type == "pause" and root.end is None and family.halt is None:
+    if command.type == "pause" and root.end is None and (family.halt is None or family.halt.code == BUDGET_SPENT):
         return [Record(root, None, ev.Halt(reason=PAUSED, by=command.by))]
     if command.type == "wake" and root.end is None and family.halt and family.halt.code == BUDGET_SPENT:
         return [Record(root, None, ev.Resumed())]
@@ -99,6 +99,7 @@ def _resolve(call: CallState, command: Resolve, is_open: bool) -> list[ev.Fact]:
         code="tool_error" if command.failed else None,
         output=command.output,
         shown=wording.shown_of(command.output),
+        late=command.late,
         by=command.by,
     )
     return [resolved]

@@ -59,8 +59,8 @@ def _plan(run: RunState) -> list[Action]:
 
 def finish(run: RunState, output: Any, check: Check | None) -> list[Record]:
     """Every step has completed. End the run, unless it failed its check and can be replanned."""
-    if check is None:  # a step whose check failed, with nothing left to depend on it
-        check = next((step.check for step in reversed(run.planned) if step.check is not None), None)
+    if check is None:
+        check = run.planned[-1].check
     elif not check.passed and not run.final:
         failure = Failure(code="check_failed", message=f"the answer failed its check: {check.reason}")
         return [Record(run, None, ev.Setback(reason=failure))]
@@ -71,7 +71,7 @@ def finish(run: RunState, output: Any, check: Check | None) -> list[Record]:
 
 
 def _fail(run: RunState, error: Failure) -> list[Action]:
-    status = RunStatus.CANCELLED if error.code == "cancelled" else RunStatus.FAILED
+    status = RunStatus.CANCELLED if run.stopping and error.code == "cancelled" else RunStatus.FAILED
     skips = [move(run, step, "step", "skipped") for step in run.planned if step.status == "pending"]
     return [
         *skips,
@@ -114,7 +114,7 @@ def _waiting_for(family: Family) -> Failure:
     hold = next((hold for hold in holds if hold.reason != "approval"), holds[0])
     why = {
         "approval": "it is waiting for approval",
-        "unknown_outcome": "an earlier call to that tool has an unknown outcome, so it needs approval",
+        "unknown_outcome": f"the outcome of {hold.after or 'an earlier call'} was unknown, so it needs approval",
         "tool_changed": "the tool's parameters changed after it was proposed, so it needs approval again",
         "tool_missing": "the agent no longer has that tool",
     }

@@ -3,6 +3,7 @@
 from .. import events as ev
 from .. import wording
 from ..chat import Reply
+from ..codec import dumps
 from ..errors import Failure
 from ..fold.calls import RECOVERED
 from ..state import SETTLED, CallState, Family, RunState, StepState
@@ -10,7 +11,7 @@ from .actions import Action, Do, Record, move
 
 MAX_PARALLEL_CALLS = 64
 MAX_EMPTY_REPLIES = 3
-FINAL_CODES = frozenset({"cancelled", "max_steps", "blocked", "rejected", "denied", "bad_reference"})
+FINAL_CODES = frozenset({"child_cancelled", "max_steps", "blocked", "rejected", "denied", "bad_reference"})
 """Failures that a step's own retries must not go round."""
 
 
@@ -52,13 +53,21 @@ def _proceed(family: Family, run: RunState, step: StepState, now: float) -> list
 def _ask(family: Family, run: RunState, step: StepState) -> list[Action]:
     if step.request is None:
         for member in family.lineage(run):
-            if member.model_calls - member.allowance_from >= member.limits.max_steps:
+            if _allowance(member) < 1:
                 spent = f"agent {member.start.agent!r} used all {member.limits.max_steps} of its model calls"
                 return _fail(run, step, Failure(code="max_steps", message=spent))
         if run.limits.max_repeats is not None and step.repeats >= run.limits.max_repeats:
             stuck = f"the model repeated the same call, with the same result, {step.repeats} times"
             return _fail(run, step, Failure(code="repeating", message=stuck))
     return [Do("model", run, step)]
+
+
+def calls_left(family: Family, run: RunState) -> int:
+    return min(map(_allowance, family.lineage(run)))
+
+
+def _allowance(run: RunState) -> int:
+    return run.limits.max_steps + run.allowance_from - run.model_calls
 
 
 def _answered(run: RunState, step: StepState, reply: Reply) -> list[Action]:
@@ -110,11 +119,23 @@ def _settle_calls(family: Family, run: RunState, step: StepState, now: float) ->
 def _child_result(family: Family, call: CallState, end: ev.RunEnd) -> ev.ToolResult:
     pins = dict(family.pins) or None  # the session learns them from the root's journal alone
     if end.error is not None:
-        code = "child_cancelled" if end.error.code == "cancelled" else end.error.code
-        failed = f"agent {call.name!r} did not finish: {end.error.message}"
+        code = "child_cancelled" if end.status == "cancelled" else end.error.code
+        failed = f"agent {call.name!r} did not finish: {end.error.message}{_effects_of(family, call)}"
         return ev.ToolResult(call_id=call.id, status="error", code=code, output=failed, pins=pins)
     shown = wording.shown_of(end.output)
     return ev.ToolResult(call_id=call.id, output=end.output, shown=shown, check=end.check, pins=pins)
+
+
+def _effects_of(family: Family, call: CallState) -> str:
+    """What a child that failed had already done, so that nobody has it done again unawares."""
+    child = family.runs[call.child or ""]
+    done = [
+        f"{one.name} {dumps(one.arguments)[:200]} ({one.status})"
+        for one in family.calls.values()
+        if one.status in ("ok", "unknown") and not (one.idempotent or one.child)
+        if child in family.lineage(family.runs[one.run_id])
+    ]
+    return f". It had already made these calls, which must not be repeated: {'; '.join(done[-50:])}" if done else ""
 
 
 def _abort(family: Family, run: RunState, step: StepState, reason: Failure) -> list[Action]:
@@ -144,7 +165,7 @@ def _abort(family: Family, run: RunState, step: StepState, reason: Failure) -> l
 
 
 def _fail(run: RunState, step: StepState, error: Failure) -> list[Action]:
-    if error.code == "cancelled":
+    if run.stopping is not None and run.stopping.code == "cancelled":
         status = "cancelled"
     elif step.attempts <= step.spec.retries and run.stopping is None and error.code not in FINAL_CODES:
         status = "pending"

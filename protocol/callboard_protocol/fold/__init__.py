@@ -19,6 +19,8 @@ def begin(family: Family | None, start: ev.RunStart, timestamp: float) -> Family
     if family is None or not depth:
         return Family(run, {run.id: run})
     family.runs[run.id] = run
+    parent = family.runs[start.parent_id or ""]
+    run.doubts = parent.doubts | parent.steps[start.parent_step or ""].doubts
     return family
 
 
@@ -84,6 +86,8 @@ def _retried(family: Family, run: RunState, step: None, fact: ev.Retried, timest
         family.halt, family.stalls = None, 0
     run.end = run.stopping = run.drafting = None
     run.allowance_from = run.model_calls
+    if run is family.root:  # someone has looked at it
+        run.doubts = family.doubts
     if run.start.timeout is not None:
         run.deadline = timestamp + run.start.timeout
     steps.retry(run)

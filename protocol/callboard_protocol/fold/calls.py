@@ -7,7 +7,7 @@ from .. import wording
 from ..chat import new_message
 from ..codec import as_text, digest, dumps
 from ..errors import Failure
-from ..state import SETTLED, Family, RunState, StepState
+from ..state import SETTLED, CallState, Family, RunState, StepState
 from .loop import rewrite
 
 RETRY_BACKOFF = 0.1
@@ -59,6 +59,9 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
     else:
         family.unknown.pop(call.id, None)
         family.stalls = 0
+    run.cut |= fact.shown is not None
+    if call.child is not None:
+        run.doubts |= family.doubts
     if fact.pins:
         family.pins |= fact.pins
     if "#" not in call.id:  # proposed by a model, not by a plan
@@ -70,22 +73,35 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
             name=call.name,
             is_error=status != "ok",
         )
-        run.cut |= fact.shown is not None
         step.handoff = fact.handoff or step.handoff
     elif call in step.calls:
+        step.shown, step.files = fact.shown, fact.files
         step.output, step.check = (fact.output, fact.check) if fact.status == "ok" else (None, None)
         call.fault = None if fact.status == "ok" else Failure(code=fact.code or "error", message=as_text(fact.output))
 
 
 def resolved(family: Family, run: RunState, step: StepState, fact: ev.ToolResolved, timestamp: float) -> None:
-    result(family, run, step, fact, timestamp)
     call = family.calls[fact.call_id]
+    if fact.status == "ok" and step.calls and step.status != "completed":
+        _supersede(step, call)
+    result(family, run, step, fact, timestamp)
+    if not fact.late or fact.status == "error":
+        for member in family.runs.values():
+            member.doubts -= {call.name}
     call.resolution = resolution(fact.output, fact.status == "error")
     for position, message in enumerate(step.messages):
         if message.call_id == call.id and call.message is not None:
             rewrite(step)
             step.messages[position] = call.message
     family.amended |= family.root.end is not None
+
+
+def _supersede(step: StepState, call: CallState) -> None:
+    """A step's earlier attempt turns out to have worked, so a repeat that has not run never will."""
+    repeat = step.calls[0]
+    if repeat is not call and repeat.key == call.key and repeat.status in ("proposed", "held", "error"):
+        repeat.status, repeat.approved = "error", False
+        step.calls, step.unsettled = [call], 0
 
 
 def resolution(output: Any, failed: bool) -> str:

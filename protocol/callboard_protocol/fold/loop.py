@@ -1,11 +1,15 @@
 """Folding the reason-act-observe loop of an `llm` step."""
 
+from dataclasses import replace
+
 from .. import events as ev
 from .. import wording
 from ..chat import ChatMessage, Reply, new_message, parse_arguments
 from ..state import CallState, Context, Family, RunState, StepState
 
 MAX_OVERFLOWS = 6
+TELLING_SIZE = 800
+"""In a smaller request, a server's fixed overhead would pass for a rate."""
 
 
 def move(run: RunState, step: StepState, fact: ev.Transition) -> None:
@@ -36,12 +40,15 @@ def context_edit(family: Family, run: RunState, step: StepState, fact: ev.Contex
         context.summarised = context.summarised if fact.summarise else fact.dropped
         context.dropped = fact.dropped
     context.limit = fact.limit or context.limit
+    context.shared &= fact.shared
+    _share(run, context)
     run.cut |= fact.cut
     step.overflow = 0
 
 
 def request(family: Family, run: RunState, step: StepState, fact: ev.ModelRequest, timestamp: float) -> None:
     step.request, step.request_seq = fact, run.seq
+    step.doubts = {*fact.doubts, *family.doubts} if fact.doubts else family.doubts
     if not fact.summary:
         if step.definition not in (None, fact.definition):
             rewrite(step)
@@ -56,11 +63,11 @@ def response(family: Family, run: RunState, step: StepState, fact: ev.ModelRespo
     step.request, family.stalls = None, 0
     _count(family, run, reply)
     if asked.summary:
-        _summarised(step, reply.text if reply.finish != "refusal" else "")
+        _summarised(run, step, reply.text if reply.finish != "refusal" else "")
         return
     step.reply = reply
     run.replies += 1
-    if reply.usage.input_tokens:
+    if reply.usage.input_tokens and asked.tokens >= TELLING_SIZE:
         step.scale, step.measured = reply.usage.input_tokens / asked.tokens, asked.tokens
     if step.version and reply.text:
         run.text = reply.text
@@ -86,7 +93,7 @@ def response(family: Family, run: RunState, step: StepState, fact: ev.ModelRespo
 def failed(family: Family, run: RunState, step: StepState, fact: ev.ModelFailed, timestamp: float) -> None:
     asked, step.request = step.request, None
     if asked is not None and asked.summary:
-        _summarised(step, "")
+        _summarised(run, step, "")
     elif asked is not None and fact.error.code == "context_overflow" and step.mishaps < MAX_OVERFLOWS:
         step.overflow = asked.tokens
         step.mishaps += 1
@@ -112,10 +119,16 @@ def _count(family: Family, run: RunState, reply: Reply) -> None:
             member.cost = (member.cost or 0) + usage.cost
 
 
-def _summarised(step: StepState, text: str) -> None:
+def _share(run: RunState, context: Context) -> None:
+    if context.shared and context.summarised == context.dropped:
+        run.history = replace(context, edits=dict(context.edits), unbound=0)
+
+
+def _summarised(run: RunState, step: StepState, text: str) -> None:
     context = rewrite(step)
     context.summary = text.strip() or context.summary
     context.summarised = context.dropped
+    _share(run, context)
 
 
 def _open_turn(family: Family, run: RunState, step: StepState, reply: Reply) -> None:
@@ -127,6 +140,7 @@ def _open_turn(family: Family, run: RunState, step: StepState, reply: Reply) -> 
         if reply.finish == "length" and (not arguments or proposed is reply.calls[-1]):
             fault = wording.CUT_OFF
         call = CallState(proposed.id, proposed.name, arguments, run.id, step.id, proposed.id, fault)
+        call.doubted = call.name in step.doubts
         family.calls[call.id] = call
         step.calls.append(call)
 

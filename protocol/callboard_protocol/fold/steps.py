@@ -1,10 +1,12 @@
 """Folding plans and their steps."""
 
+from dataclasses import replace
 from typing import Any
 
 from .. import events as ev
 from .. import wording
-from ..chat import new_message
+from ..chat import FileRef, new_message
+from ..codec import as_text
 from ..errors import Failure
 from ..plan import RUN_INPUT, Step, resolve_references
 from ..state import CallState, Family, RunState, StepState
@@ -20,23 +22,31 @@ def prompt(family: Family, run: RunState, step: None, fact: ev.PlanPrompt, times
 
 
 def made(family: Family, run: RunState, step: None, fact: ev.PlanMade, timestamp: float) -> None:
-    if run.plans and run.plans[-1].plan.steps != fact.plan.steps:
-        for spec in fact.plan.steps:  # a planner that builds on a step whose check failed has accepted it
-            for name in spec.dependencies:
-                if name in run.steps and run.steps[name].status == "completed":
-                    run.steps[name].accepted = True
+    revised = bool(run.plans) and run.plans[-1].plan.steps != fact.plan.steps
     run.plans.append(fact)
     run.final, run.setback, run.drafting = fact.final, None, None
     for spec in fact.plan.steps:
         if not keeps(run, spec):
             run.steps[spec.id] = StepState(spec.id, run.id, spec, fact.version, run.start.agent)
+        elif run.steps[spec.id].status != "completed":
+            run.steps[spec.id].spec = spec
+    for spec in fact.plan.steps if revised else ():
+        for name in spec.dependencies:  # a planner that builds on a step whose check failed has accepted it
+            run.steps[name].accepted |= run.steps[name].status == "completed"
     _schedule(run)
 
 
 def keeps(run: RunState, spec: Step) -> bool:
     """Whether a new plan's step is one that the run already has, with whatever progress it has made."""
     old = run.steps.get(spec.id)
-    return old is not None and (old.spec == spec or (old.status == "completed" and setback_of(old) is None))
+    if old is None:
+        return False
+    return _work_of(old.spec) == _work_of(spec) or (old.status == "completed" and (old.accepted or not setback_of(old)))
+
+
+def _work_of(spec: Step) -> object:
+    """What a step does, as opposed to how it is run and judged."""
+    return spec.type, spec.tool, spec.agent, spec.input or None, spec.type == "tool" or set(spec.dependencies)
 
 
 def setback(family: Family, run: RunState, step: None, fact: ev.Setback, timestamp: float) -> None:
@@ -74,6 +84,8 @@ def failed(family: Family, run: RunState, step: StepState, fact: ev.StepFailed, 
 
 def move(family: Family, run: RunState, step: StepState, fact: ev.Transition, timestamp: float) -> None:
     step.status, step.error = fact.status, fact.reason
+    if fact.reason is not None:
+        run.doubts |= family.doubts
     run.ready.pop(step.id, None)
     run.active.pop(step.id, None)
     if step.status == "running":
@@ -121,46 +133,60 @@ def _schedule(run: RunState) -> None:
             run.ready[step.id] = step
 
 
+def prompt_of(run: RunState, step: StepState, keep: int | None = None) -> str:
+    """The first message of an `llm` or `agent` step, with at most `keep` characters of each dependency's output."""
+    shown = {}
+    for name in step.spec.dependencies:
+        needed = run.steps[name]
+        text = as_text(needed.output)
+        limit = min(keep or len(text), needed.shown or len(text))
+        shown[name] = wording.cut(text, limit, needed.calls[0].id if needed.spec.type != "llm" else None)
+    return wording.step_prompt(run.start.input, _input_of(run, step), shown)
+
+
+def files_of(run: RunState, step: StepState) -> tuple[FileRef, ...]:
+    return (*run.start.files, *(file for name in step.spec.dependencies for file in run.steps[name].files))
+
+
+def _input_of(run: RunState, step: StepState) -> Any:
+    outputs = {name: run.steps[name].output for name in step.spec.dependencies}
+    return resolve_references(step.spec.input, {RUN_INPUT: run.start.input, **outputs})
+
+
 def _open(family: Family, run: RunState, step: StepState) -> None:
     """Give a step that starts its first message or its call. One that starts again keeps what it has."""
     spec = step.spec
     if step.messages or (step.calls and step.calls[0].status == "ok"):
         return
-    outputs = {name: run.steps[name].output for name in spec.dependencies}
-    fault, given = None, None
     try:
-        given = resolve_references(spec.input, {RUN_INPUT: run.start.input, **outputs})
+        given = _input_of(run, step) if spec.type == "tool" else prompt_of(run, step)
     except LookupError as missing:
-        fault = Failure(code="bad_reference", message=f"$ref {missing} names a field that is not there")
-    if spec.type == "tool":
-        arguments: Any = {} if given is None else given
-        if not isinstance(arguments, dict):
-            arguments, fault = None, wording.NOT_AN_OBJECT
-        _open_call(family, run, step, spec.tool or "", arguments, fault)
+        step.error = Failure(code="bad_reference", message=f"$ref {missing} names a field that is not there")
         return
-    text = wording.step_prompt(run.start.input, given, outputs)
-    if spec.type == "agent":
-        _open_call(family, run, step, spec.agent or "", {"input": text}, fault)
-    elif fault is None:
-        _open_loop(run, step, text)
+    if spec.type == "llm":
+        _open_loop(run, step, given)
+    elif spec.type == "agent":
+        _open_call(family, run, step, spec.agent or "", {"input": given})
+    elif isinstance(given, dict | None):
+        _open_call(family, run, step, spec.tool or "", given or {})
     else:
-        step.error = fault
+        step.error = wording.NOT_AN_OBJECT
 
 
 def _open_loop(run: RunState, step: StepState, text: str) -> None:
+    if run.history is not None:
+        step.context = replace(run.history, edits=dict(run.history.edits))
     briefing = run.briefings.get(step.agent)
     if briefing is not None and briefing.recalled:
         step.messages.append(new_message(role="user", content=briefing.recalled))
         step.task = 1
-    step.messages.append(new_message(role="user", content=text, files=run.start.files))
+    step.messages.append(new_message(role="user", content=text, files=files_of(run, step)))
 
 
-def _open_call(
-    family: Family, run: RunState, step: StepState, name: str, arguments: Any, fault: Failure | None
-) -> None:
+def _open_call(family: Family, run: RunState, step: StepState, name: str, arguments: dict[str, Any]) -> None:
     # Ids from models never hold "#", so these cannot clash with them.
     call_id = f"{step.id}#{run.seq}" if run is family.root else f"{step.id}#{run.seq}#{run.id}"
-    call = CallState(call_id, name, arguments, run.id, step.id, f"{step.id}#{step.version}", fault)
+    call = CallState(call_id, name, arguments, run.id, step.id, f"{step.id}#{step.version}")
     if step.calls:
         call.child = step.calls[0].child  # a failed child goes on from where it failed
     family.calls[call_id] = call

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from ..base import Frozen, Message
 from ..chat import File, ToolSpec
+from ..commands import Resolve
 from ..errors import Failure
 from ..plan import Check
 
@@ -48,6 +49,8 @@ class Verdict(Frozen):
     """Set if they had to be read differently from how they were spelt."""
     needs_approval: bool = False
     approval_timeout: float | None = None
+    answer: Resolve | None = None
+    """Settles the call at once if it is held, as a stub does."""
 
 
 class CheckCall(Message[Verdict]):
