@@ -84,7 +84,7 @@ async def start(session: aiohttp.ClientSession, agent: str, task: str, wait: boo
         return await response.json()
 
 
-async def served_rate(lab: Lab, store: str, seconds: float) -> float:
+async def served_rate(lab: Lab, store: str, seconds: float) -> dict[str, float]:
     work, numbers = Work(), iter(range(10**9))
 
     async def run() -> None:
@@ -94,16 +94,22 @@ async def served_rate(lab: Lab, store: str, seconds: float) -> float:
     with serve(lab, store) as server:
         async with client(server) as session:
             await run()
+            cpu = psutil.Process(server.process.pid).cpu_times
+            before = sum(cpu()[:2])
             durations, elapsed = await keep_busy(run, AT_ONCE, seconds)
-    return len(durations) / elapsed
+            spent = sum(cpu()[:2]) - before
+    return {"runs_per_s": len(durations) / elapsed, "cpu_ms": spent / len(durations) * 1000}
 
 
 async def throughput(lab: Lab, small: bool) -> None:
     seconds, embedded, served = 0.3 if small else 2, [], []
     for turn in range(1 if small else 3):
-        embedded.append(lab.measure("throughput", at_once=AT_ONCE, seconds=seconds)["runs_per_s"])
+        embedded.append(lab.measure("throughput", at_once=AT_ONCE, seconds=seconds))
         served.append(await served_rate(lab, f"rate{turn}.db", seconds))
-    inside, outside = statistics.median(embedded), statistics.median(served)
+    inside, outside, cpu_inside, cpu_outside = (
+        statistics.median(one[name] for one in side) for name in ("runs_per_s", "cpu_ms") for side in (embedded, served)
+    )
+    print(f"       {cpu_outside:.2f} ms of CPU a run over HTTP, {cpu_inside:.2f} embedded")
     figure = f"{outside:,.0f} runs/s over HTTP, {outside / inside:.0%} of {inside:,.0f} embedded"
     verdict(figure, "at least 60%", outside / inside >= 0.6)
 

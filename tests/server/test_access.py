@@ -176,10 +176,12 @@ async def test_true_is_not_a_user(open_site):
 
 
 async def test_a_form_from_another_site_cannot_ride_on_cookies(open_site):
-    site = await open_site(authenticate=lambda request: "ada")
+    site = await open_site(authenticate=lambda request: 7)
     body = json.dumps({"agent": "echo", "input": "hi"})
     assert (await site.nobody.post("/runs", content=body, headers={"Content-Type": "text/plain"})).status_code == 415
     assert not await site.runtime.runs()
+    await site.nobody.start("echo")
+    assert [row.user_id for row in await site.runtime.runs()] == ["7"]
 
 
 def test_there_is_no_open_set_up():

@@ -55,6 +55,7 @@ async def test_events_come_live_and_resume_from_the_last_id(open_site):
     assert (await site.root.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": "x"})).status_code == 422
 
 
+@pytest.mark.databases
 async def test_any_server_on_the_store_serves_any_run(open_site):
     first, second = await open_site(), await open_site(runtime={"worker": False})
     run = await first.root.start("shop")

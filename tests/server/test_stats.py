@@ -39,6 +39,7 @@ def by_name(rows, *fields):
     return {row.name: tuple(getattr(row, field) for field in fields) for row in rows}
 
 
+@pytest.mark.databases
 async def test_a_run_and_the_store_add_up(store):
     down = Agent("down", ScriptedModel(ModelError("no", code="auth"), name="big"))
     async with Runtime([worker(), down], store=store) as runtime:

@@ -7,7 +7,7 @@ from callboard_protocol import events as ev
 from callboard_protocol.base import Frozen
 from callboard_protocol.chat import Usage
 from callboard_protocol.journal import Line, decode_lines
-from callboard_protocol.messages.store import ReadEvents
+from callboard_protocol.messages.store import ReadEvents, ReadHead
 
 from ..runtime import Runtime
 
@@ -114,7 +114,7 @@ async def replay(runtime: Runtime, run_id: str) -> list[Line]:
     """A run's stored events. Raises `NotFound`."""
     lines: list[Line] = []
     while True:
-        page = await runtime.engine.store(ReadEvents(run_id=run_id, after=len(lines), entries=10_000))
+        page = await runtime.engine.store(ReadEvents(run_id=run_id, after=len(lines)))
         lines += decode_lines(page.events)
         if len(lines) >= page.head.seq:
             return lines
@@ -127,7 +127,7 @@ def meter_for(first: Line) -> Meter:
 
 async def measure(runtime: Runtime, run_id: str) -> RunMetrics:
     """The metrics of one run. Raises `NotFound`."""
-    state = await (await runtime.get(run_id)).state()
+    head = await runtime.engine.store(ReadHead(run_id=(await runtime.get(run_id)).id))
     samples: list[Sample] = []
     members = [run_id]
     for member in members:
@@ -139,9 +139,11 @@ async def measure(runtime: Runtime, run_id: str) -> RunMetrics:
         if member == run_id:
             end, seconds = meter.end, lines[-1].timestamp - meter.started_at
     models, tools = ([one for one in samples if one.kind == kind] for kind in ("model", "tool"))
+    usages = [one.usage.model_dump(exclude_none=True) for one in models]
+    spent = {name: [usage[name] for usage in usages if name in usage] for name in Usage.model_fields}
     return RunMetrics(
         run_id=run_id,
-        status=state["status"],
+        status=head.status,
         ended=end.outcome if end else None,
         seconds=(end.seconds or 0) if end else seconds,
         model_calls=len(models),
@@ -149,5 +151,5 @@ async def measure(runtime: Runtime, run_id: str) -> RunMetrics:
         tool_calls=len(tools),
         tool_failures=sum(one.outcome != "ok" for one in tools),
         tool_seconds=sum(one.seconds or 0 for one in tools),
-        usage=state["usage"],
+        usage=Usage.model_validate({name: sum(amounts) for name, amounts in spent.items() if amounts}),
     )

@@ -156,7 +156,8 @@ class Stats:
 
     async def _fold(self, entry: Committed) -> None:
         lines = list(decode_lines(entry.events))
-        meter, counted = self._open.pop(entry.run_id, None) or await self._take_up(entry.run_id, lines[0])
+        known = self._open.pop(entry.run_id, None)
+        meter, counted = known or await self._take_up(entry.run_id, lines[0])
         for line in lines:
             if counted and type(line.fact) is ev.Retried and meter.end is not None:
                 self._count(meter, meter.end, -1)  # a run counts once, by how it ended last

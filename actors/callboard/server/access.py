@@ -18,7 +18,8 @@ from callboard_protocol.events import RunStart
 
 from ..observe.meter import start_of
 from ..runtime import Runtime
-from ..runtime.starting import StartOptions, checked_id
+from ..runtime.ids import Id, checked_id
+from ..runtime.starting import StartOptions
 
 Role = Literal["user", "approver", "operator"]
 
@@ -58,7 +59,7 @@ class Caller:
             raise Forbidden(f"only an {role} may {purpose}")
 
 
-Authenticate = Callable[[Request], Caller | str | Awaitable[Caller | str | None] | None]
+Authenticate = Callable[[Request], Caller | Id | Awaitable[Caller | Id | None] | None]
 Lookup = Callable[[Runtime, Caller, str], Awaitable[bool]]
 
 

@@ -20,6 +20,7 @@ from callboard_protocol import codec, errors
 from ..observe.redact import Redact, redacted
 from ..observe.stats import Stats
 from ..runtime import Run, Runtime
+from ..runtime.ids import Id
 from . import access
 from .access import Authenticate, Caller, Forbidden, Role
 
@@ -143,9 +144,9 @@ class Endpoint:
         found = await found if inspect.isawaitable(found) else found
         if not found:
             raise Refused(401, "unauthenticated", "the request's credentials are missing or wrong")
-        if not isinstance(found, Caller | str):  # True must not become one user that everybody shares
+        if found is True or not isinstance(found, Caller | Id):  # True must not become a user whom all share
             raise TypeError(f"authenticate must return a Caller, a user id or None, not {type(found).__name__}")
-        caller = found if isinstance(found, Caller) else Caller(found)
+        caller = found if isinstance(found, Caller) else Caller(str(found))
         greedy = not caller.has("operator") and service.by_user[caller.user_id] >= MAX_REQUESTS_A_USER
         if greedy or service.open_requests >= MAX_REQUESTS:
             raise errors.Overloaded("too many requests and streams are open; try again later")

@@ -150,11 +150,14 @@ class RunScreen {
   }
 
   /** The states of the last few events are kept, since stepping needs each twice. */
-  async #stateAt(seq) {
-    const state = this.#states.get(seq) ?? (await get(`${runPath(this.id)}/state`, { at: seq }, this.signal));
-    this.#states.set(seq, state);
-    if (this.#states.size > 20) this.#states.delete(this.#states.keys().next().value);
-    return state;
+  #stateAt(seq) {
+    if (!this.#states.has(seq)) {
+      const state = get(`${runPath(this.id)}/state`, { at: seq }, this.signal);
+      state.catch(() => this.#states.delete(seq));
+      this.#states.set(seq, state);
+      if (this.#states.size > 20) this.#states.delete(this.#states.keys().next().value);
+    }
+    return this.#states.get(seq);
   }
 
   #inspect = serial(async () => {
@@ -182,7 +185,12 @@ class RunScreen {
     const { id, journal, parts, signal } = this;
     if (this.refreshed === journal.events.length) return;
     this.refreshed = journal.events.length;
-    const [run, metrics] = await Promise.all([get(runPath(id), {}, signal), get(`${runPath(id)}/metrics`, {}, signal)]);
+    const [latest, metrics] = await Promise.all([
+      this.#stateAt(this.refreshed),
+      get(`${runPath(id)}/metrics`, {}, signal),
+    ]);
+    // A child's calls can move on after the last event here.
+    const run = latest.children.length ? await get(runPath(id), {}, signal) : { ...latest, agent: null, run_id: id };
     // The stream of a run that has ended is over, so what comes of a command needs a new one.
     const changed = async () => metrics.ended && dispatchEvent(new HashChangeEvent("hashchange"));
     const decidable = run.status === "paused" && run.pending.length > 0 && !run.error;
