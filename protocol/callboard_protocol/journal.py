@@ -1,16 +1,21 @@
-"""The journal's text: one JSON object a line, one line an event."""
+"""The journal's text: one line an event, as the JSON array [seq, timestamp, step, type, payload].
+
+Within an append, a null timestamp repeats the one before. A transition with no reason has the payload
+[scope, previous, status].
+"""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple, TypeVar
 
-from .codec import loads
+from .codec import dumps, loads
 from .errors import StoreError
-from .events import FACTS, Event, Fact
+from .events import FACTS, Event, Fact, Transition
+from .transitions import Scope
 
 F = TypeVar("F", bound=Fact)
 
 _CONSTANTS: dict[int, str] = {}
-_KEPT: list[Fact] = []
 
 
 class Line(NamedTuple):
@@ -31,24 +36,30 @@ class Line(NamedTuple):
         )
 
 
-def constant(fact: F) -> F:
-    """Encode a fact that is recorded over and over just once. It is kept for good."""
-    _CONSTANTS[id(fact)] = fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
-    _KEPT.append(fact)
+def constant(fact: F, payload: str | None = None) -> F:
+    """Encode just once a fact that is recorded over and over. The caller keeps it for good."""
+    _CONSTANTS[id(fact)] = payload or fact.model_dump_json(exclude_defaults=True)
     return fact
+
+
+@cache
+def transition(scope: Scope, previous: str, status: str) -> Transition:
+    return constant(Transition(scope=scope, previous=previous, status=status), dumps([scope, previous, status]))
 
 
 def encode_line(seq: int, timestamp: str, step: str, fact: Fact) -> str:
     """`timestamp` and `step` come as JSON, since many lines in a row share them."""
     payload = _CONSTANTS.get(id(fact)) or fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
-    return f'{{"seq":{seq},"timestamp":{timestamp},"step":{step},"type":"{fact.tag}","payload":{payload}}}\n'
+    return f'[{seq},{timestamp},{step},"{fact.tag}",{payload}]\n'
 
 
 def decode_lines(text: str) -> Iterator[Line]:
+    timestamp = 0.0
     try:
-        for line in loads("[" + text[:-1].replace("\n", ",") + "]"):
-            fact = FACTS[line["type"]].model_validate(line["payload"])
-            yield Line(line["seq"], line["timestamp"], line["step"], fact)
+        for seq, stamp, step, tag, payload in loads("[" + text[:-1].replace("\n", ",") + "]"):
+            timestamp = timestamp if stamp is None else stamp
+            fact = transition(*payload) if type(payload) is list else FACTS[tag].model_validate(payload)
+            yield Line(seq, timestamp, step, fact)
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(
             "a journal is corrupt or was written by a newer Callboard", code="unreadable_journal"

@@ -280,7 +280,7 @@ async def test_a_servers_fixed_overhead_is_not_taken_for_a_rate():
 
 
 async def test_the_steps_and_runs_of_a_planned_session_share_one_summary():
-    plan = Plan(steps=[Step(id=f"s{n}", type="llm", dependencies=[f"s{n - 1}"] if n else []) for n in range(13)])
+    plan = Plan(steps=[Step(id=f"s{n}", type="llm", dependencies=[f"s{n - 1}"] if n > 9 else []) for n in range(13)])
     agent = agent_with(
         lambda r: "A summary." if is_summary(r) else "reply " * 100, planner=plan, max_context_tokens=2500
     )

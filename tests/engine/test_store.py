@@ -94,7 +94,7 @@ async def test_a_stale_owners_append_fails_alone_and_a_repeated_one_is_harmless(
         await until(lambda: not runtime.engine.supervisor.jobs)
         assert await journal(taken) == before
         seq = len(before) + 1
-        line = f'{{"seq":{seq},"timestamp":1,"step":null,"type":"recovered","payload":{{}}}}\n'
+        line = f'[{seq},1,null,"recovered",{{}}]\n'
         append = Append(run_id=taken.id, epoch=lease.epoch, entries=[Entry(run_id=taken.id, seq=seq, events=line)])
         await ask(append), await ask(append)
         with pytest.raises(StaleOwner):

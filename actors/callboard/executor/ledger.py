@@ -20,7 +20,7 @@ _append, _entry = trusted(Append), trusted(Entry)
 
 
 class Ledger:
-    __slots__ = "_lines", "_stamp", "_statuses", "_unknown", "blobs", "family", "handled", "now"
+    __slots__ = "_lines", "_stamp", "_stamped", "_statuses", "_unknown", "blobs", "family", "handled", "now"
 
     def __init__(self, family: Family) -> None:
         self.family = family
@@ -33,18 +33,22 @@ class Ledger:
 
     def tick(self) -> None:
         """Read the clock. Everything recorded until the next tick happens at this moment."""
+        self._stamped: RunState | None = None
+        """The run whose last unstored line already says what time it is."""
         micros = time.time_ns() // 1000
         self.now, digits = micros / 1e6, str(micros)
         self._stamp = f"{digits[:-6]}.{digits[-6:]}"  # a float's own repr takes several times as long
 
     def record(self, run: RunState, step: StepState | None, fact: ev.Fact) -> None:
         step_id = "null" if step is None else _quoted(step.id)
+        stamp = "null" if self._stamped is run else self._stamp
+        self._stamped = run
         run.seq += 1
         try:
-            line = encode_line(run.seq, self._stamp, step_id, fact)
+            line = encode_line(run.seq, stamp, step_id, fact)
         except PydanticSerializationError:  # a plug-in's value that never went through the codec
             fact = type(fact).model_validate(plain(fact))
-            line = encode_line(run.seq, self._stamp, step_id, fact)
+            line = encode_line(run.seq, stamp, step_id, fact)
         APPLY[type(fact)](self.family, run, step, fact, self.now)
         self._lines[run].append(line)
 
@@ -61,6 +65,7 @@ class Ledger:
         """Everything recorded since the last time, as one append."""
         entries = tuple(map(self._entry, self._lines))
         self._lines.clear()
+        self._stamped = None
         if not (release or self.blobs or self.handled or self.family.unknown or self._unknown):
             return _append(run_id=lease.run_id, epoch=lease.epoch, entries=entries)
         before, self._unknown = self._unknown, dict(self.family.unknown)

@@ -1,5 +1,6 @@
 """One model call: build the request, make it fit, journal it, ask, journal the reply."""
 
+import asyncio
 import re
 from typing import Any
 
@@ -18,12 +19,13 @@ from ..spec.agent import Agent
 from . import context, spending
 from .briefing import brief
 from .definitions import Offer, Toolset
-from .effects import STORED
+from .effects import STORED, in_task
 from .live import Live
 from .planning import typed_as
 
 BACKSTOP = 4 * 3600.0
 """For a model actor that never answers. The built-in one keeps much shorter clocks of its own."""
+SUMMARY_WAIT = 0.05
 DOUBT = 1.5
 """A request this far over a budget that the user did not set is sent anyway, since our count errs high."""
 
@@ -45,6 +47,14 @@ async def ask_model(live: Live, action: Do) -> None:
     offer = toolset.offer(bool(step.version), run.cut or session.cut, typed_as(live, run, step))
     if step.context is not None and step.context.summarised < step.context.dropped:
         await _summarise(live, run, step, toolset, offer)
+        return
+    if (
+        session.messages
+        and step.definition is None
+        and step.context is None
+        and any(map(_is_summarising_history, run.active.values()))
+    ):
+        await in_task(asyncio.sleep(SUMMARY_WAIT))  # this step will start from that summary too
         return
     instructions = wording.instructions(
         offer.definition, run.briefings.get(agent.name), live.session.pins, live.family.pins
@@ -73,6 +83,10 @@ async def ask_model(live: Live, action: Do) -> None:
         "live": bool(step.version) and "after_model" not in agent.hooks,
     }
     await _call(live, run, step, agent, offer, asked, fields)
+
+
+def _is_summarising_history(step: StepState) -> bool:
+    return step.context is not None and step.context.shared and step.context.summarised < step.context.dropped
 
 
 def _budget(live: Live, run: RunState, step: StepState, toolset: Toolset) -> int | None:

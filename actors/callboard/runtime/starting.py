@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from callboard_protocol import events as ev
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import File
 from callboard_protocol.codec import as_text, digest, dumps, plain
 from callboard_protocol.errors import Conflict, Invalid, NotFound, Overloaded
@@ -28,6 +29,8 @@ from .run import Run
 MAX_INPUT_CHARS = 64_000_000
 MAX_CONTEXT_CHARS = 1_000_000
 
+_run_start = trusted(ev.RunStart)
+
 
 class StartOptions(TypedDict, total=False):
     run_id: Id | None
@@ -45,6 +48,8 @@ class StartOptions(TypedDict, total=False):
 
 
 async def start(engine: Engine, agent: Agent[Any], given: Any, options: StartOptions) -> Run[Any]:
+    if options.get("run_id") is None:  # a known id is answered however full the queue is
+        engine.supervisor.require_room()
     value, files = (given, ()) if type(given) is str else take_files(given)
     first = _describe(agent, "" if files and value is None else value, files, options)
     named = options.get("run_id") is not None
@@ -119,7 +124,7 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
         caps = {"max_tokens": options.get("max_tokens"), "max_cost": options.get("max_cost")}
         require_positive("a run", timeout=options.get("timeout"), **caps)
         limits = ev.Limits.model_validate(dict(limits) | {name: cap for name, cap in caps.items() if cap})
-    return ev.RunStart(
+    return _run_start(
         run_id=optional_id(options.get("run_id"), "run_id") or new_id("run"),
         session_id=optional_id(options.get("session_id"), "session_id") or new_id("ses"),
         agent=agent.name,
@@ -130,7 +135,7 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
         stream=bool(options.get("stream")),
         limits=limits,
         budget=optional_id(options.get("budget"), "budget"),
-        timeout=options.get("timeout"),
+        timeout=None if (timeout := options.get("timeout")) is None else float(timeout),
         on_unknown=options.get("on_unknown", "wait"),
         rehearsal=bool(options.get("rehearsal")),
         trace=_trace_context(),

@@ -59,11 +59,14 @@ class Batcher:
             await self._arrived.wait()
             self._arrived.clear()
             while self._queue:
-                batch = [self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))]
-                if self._apart is not None:
-                    await self._commit([request for request in batch if request[0] is not self._apart])
-                    batch = [request for request in batch if request[0] is self._apart]
-                await self._commit(batch)
+                await self._commit_next()
+
+    async def _commit_next(self) -> None:
+        batch = [self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))]
+        if self._apart is not None:
+            await self._commit([request for request in batch if request[0] is not self._apart])
+            batch = [request for request in batch if request[0] is self._apart]
+        await self._commit(batch)
 
     async def _commit(self, batch: list[Request]) -> None:
         groups: dict[Together, list[Request]] = {}

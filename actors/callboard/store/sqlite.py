@@ -151,7 +151,14 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     # Nothing is written until the file is known to be ours or empty.
     if _transact(connection, path, "BEGIN", lambda: _is_empty(path)):
         path.chmod(0o600)
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+    # Small pages, since most tables stay nearly empty and a commit writes whole pages.
+    for pragma in (
+        "page_size = 2048",
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "secure_delete = ON",
+    ):
         _patiently(partial(connection.execute, f"PRAGMA {pragma}")).close()
     _transact(connection, path, "BEGIN IMMEDIATE", lambda: _install(path))
 

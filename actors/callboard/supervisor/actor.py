@@ -13,6 +13,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from callboard_protocol.base import trusted
 from callboard_protocol.errors import (
     ActorDied,
     CallboardError,
@@ -38,6 +39,8 @@ CLAIM_BATCH = 500
 MAX_CONTEXTS = 1_024
 RELEASE_GRACE = 5.0
 RETRY_DELAY = 1.0
+
+_lease, _drive = trusted(Lease), trusted(Drive)
 
 
 class Job:
@@ -106,13 +109,17 @@ class Supervisor(Actor):
         """How many more runs may wait."""
         return self._max_queued - len(self.queue)
 
+    def require_room(self) -> None:
+        if self.worker and self.active + len(self.queue) + self._starting >= self._max_runs + self._max_queued:
+            raise Overloaded("the run queue is full (max_queued); try again later")
+
     async def admit(self, create: Create, first: RunStart | None = None) -> tuple[bool, Job | None]:
         """Store a run, and say whether it is new. It is driven even if the caller stops waiting.
 
         `first` is its one event, if it has no other.
         """
-        if create.take and self.active + len(self.queue) + self._starting >= self._max_runs + self._max_queued:
-            raise Overloaded("the run queue is full (max_queued); try again later")
+        if create.take:
+            self.require_room()
         self._starting += 1
         self._expect(create.row.id, 1)
         admitted: Ask[tuple[bool, Job | None]] = Ask()
@@ -169,7 +176,7 @@ class Supervisor(Actor):
         job = None
         # A done callback runs in the context of whoever added it, which is the caller of `start`.
         if ask.result() == "taken":
-            lease = Lease(run_id=create.row.id, agent=create.row.agent, epoch=1)
+            lease = _lease(run_id=create.row.id, agent=create.row.agent, epoch=1)
             job = Job(
                 lease,
                 contextvars.copy_context(),
@@ -223,7 +230,7 @@ class Supervisor(Actor):
         self.active += not job.clerk
         if job.timer is not None:
             job.timer.cancel()
-        drive = Drive(lease=job.lease, clerk=job.clerk, start=job.start, unread=job.unread)
+        drive = _drive(lease=job.lease, clerk=job.clerk, start=job.start, unread=job.unread)
         job.start = None
         # No deadline: a run may last for days, and every ask that it makes has its own.
         ask = job.context.run(self.system.ask, "executor", drive, None)

@@ -1,12 +1,11 @@
 """The two kinds of action."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal
 
 from ..errors import Failure
 from ..events import Fact, Transition
-from ..journal import constant
+from ..journal import transition
 from ..state import CallState, RunState, StepState
 from ..transitions import Scope
 
@@ -34,10 +33,5 @@ Action = Record | Do
 def move(run: RunState, step: StepState | None, scope: Scope, status: str, reason: Failure | None = None) -> Record:
     previous = run.status if step is None else step.phase if scope == "loop" else step.status
     if reason is None:
-        return Record(run, step, _transition(scope, previous, status))
+        return Record(run, step, transition(scope, previous, status))
     return Record(run, step, Transition(scope=scope, previous=previous, status=status, reason=reason))
-
-
-@cache
-def _transition(scope: Scope, previous: str, status: str) -> Transition:
-    return constant(Transition(scope=scope, previous=previous, status=status))

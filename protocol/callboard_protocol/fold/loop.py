@@ -122,6 +122,9 @@ def _count(family: Family, run: RunState, reply: Reply) -> None:
 def _share(run: RunState, context: Context) -> None:
     if context.shared and context.summarised == context.dropped:
         run.history = replace(context, edits=dict(context.edits), unbound=0)
+        for other in run.active.values():
+            if other.context is None and other.definition is None:
+                other.context = replace(run.history, edits=dict(context.edits))
 
 
 def _summarised(run: RunState, step: StepState, text: str) -> None:

@@ -112,8 +112,8 @@ def move(family: Family, run: RunState, step: StepState, fact: ev.Transition, ti
 
 def start_clock(step: StepState, timestamp: float) -> None:
     # A tool step's timeout is its call's, which starts only once the call has its permit.
-    if step.spec.timeout is not None and step.spec.type != "tool":
-        step.deadline = max(timestamp, step.not_before) + step.spec.timeout
+    timeout = None if step.spec.type == "tool" else step.spec.timeout
+    step.deadline = timeout and max(timestamp, step.not_before) + timeout
 
 
 def _schedule(run: RunState) -> None:
