@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from .codec import dumps, loads
 from .errors import StoreError
-from .events import FACTS, Event, Fact, Transition
+from .events import FACTS, Event, Fact, PlanMade, Transition
+from .plan import ONE_STEP
 from .transitions import Scope
 
 F = TypeVar("F", bound=Fact)
@@ -42,6 +43,9 @@ def constant(fact: F, payload: str | None = None) -> F:
     return fact
 
 
+PLAIN_PLAN = constant(PlanMade(version=1, plan=ONE_STEP, plain=True))
+
+
 @cache
 def transition(scope: Scope, previous: str, status: str) -> Transition:
     return constant(Transition(scope=scope, previous=previous, status=status), dumps([scope, previous, status]))
@@ -58,8 +62,12 @@ def decode_lines(text: str) -> Iterator[Line]:
     try:
         for seq, stamp, step, tag, payload in loads("[" + text[:-1].replace("\n", ",") + "]"):
             timestamp = timestamp if stamp is None else stamp
-            fact = transition(*payload) if type(payload) is list else FACTS[tag].model_validate(payload)
-            yield Line(seq, timestamp, step, fact)
+            if type(payload) is list:
+                yield Line(seq, timestamp, step, transition(*payload))
+            elif tag == "plan" and payload.get("plain"):
+                yield Line(seq, timestamp, step, PLAIN_PLAN)
+            else:
+                yield Line(seq, timestamp, step, FACTS[tag].__pydantic_validator__.validate_python(payload))
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(
             "a journal is corrupt or was written by a newer Callboard", code="unreadable_journal"

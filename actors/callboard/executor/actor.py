@@ -39,13 +39,13 @@ class Executor(Actor):
         driver = None
         try:
             if message.start is None:
-                family, mail = await self._load(run_id)
+                family, mail, first = await self._load(run_id)
             else:
-                family, mail = begin(None, *message.start), ()
+                family, mail, first = begin(None, *message.start), (), True
             if message.lease.crashed and family.root.start.budget is not None:
                 await self._host.ask("store", Settle(root_id=run_id))
             live = Live(self._host, message.lease, family)
-            driver = drivers[run_id] = Driver(live, message.clerk, new_session=message.start is not None)
+            driver = drivers[run_id] = Driver(live, message.clerk, first)
             if message.unread:
                 driver.nudge()
             return await driver.drive(mail)
@@ -58,10 +58,10 @@ class Executor(Actor):
             if driver is not None and drivers.get(run_id) is driver:
                 del drivers[run_id]
 
-    async def _load(self, run_id: str) -> tuple[Family, tuple[Mail, ...]]:
+    async def _load(self, run_id: str) -> tuple[Family, tuple[Mail, ...], bool]:
         stored = await self._host.ask("store", ReadFamily(run_id=run_id))
         [family] = fold(decode_lines(stored.events))
-        return family, stored.mail
+        return family, stored.mail, stored.first
 
     @handles
     def nudge(self, message: Nudge) -> None:

@@ -62,10 +62,10 @@ class Driver:
         "live",
     )
 
-    def __init__(self, live: Live, clerk: bool, new_session: bool) -> None:
+    def __init__(self, live: Live, clerk: bool, first_in_session: bool) -> None:
         self.live = live
         self._clerk = clerk
-        self._has_session = new_session
+        self._has_session = first_in_session
         self._waiting_turn = False
         self._opened = self._entered = False
         """Whether the run's deps have been asked for, and whether they are there."""
@@ -94,7 +94,7 @@ class Driver:
     async def drive(self, mail: tuple[Mail, ...]) -> Parked:
         live = self.live
         try:
-            if not self._has_session:
+            if mail or live.family.root.seq > 1:
                 live.record_all(decide.recover(live.family, live.lease.crashed))
                 self._obey(mail)
             await self._begin()

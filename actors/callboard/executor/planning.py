@@ -11,9 +11,9 @@ from callboard_protocol.codec import dumps, json_in, plain
 from callboard_protocol.decide import Do
 from callboard_protocol.errors import Failure, Invalid
 from callboard_protocol.fold.steps import keeps, setback_of
-from callboard_protocol.journal import constant
+from callboard_protocol.journal import PLAIN_PLAN, constant
 from callboard_protocol.messages.planner import Judge, MakePlan, Proposal
-from callboard_protocol.plan import MAX_PROBLEMS, ONE_STEP, Plan, PlanChanges, plan_problems
+from callboard_protocol.plan import MAX_PROBLEMS, Plan, PlanChanges, plan_problems
 from callboard_protocol.respell import respell
 from callboard_protocol.state import RunState, StepState
 from callboard_protocol.wording import READ_RESULT
@@ -27,7 +27,6 @@ from .live import Live
 MAX_REJECTIONS = 3
 MAX_VERSIONS = 100
 ACCEPTED = constant(ev.Observation())
-PLAIN = constant(ev.PlanMade(version=1, plan=ONE_STEP, plain=True))
 _make_plan = trusted(MakePlan)
 
 
@@ -36,7 +35,7 @@ async def plan(live: Live, action: Do) -> None:
     await brief(live, run, live.host.agent(run.start.agent))
     proposal = await _propose(live, run, None)
     if proposal.plain and not run.plans:
-        live.record(run, None, PLAIN)
+        live.record(run, None, PLAIN_PLAN)
     elif proposal.prompt is not None:
         live.record(run, None, ev.PlanPrompt(prompt=proposal.prompt))
     elif proposal.plan is None:

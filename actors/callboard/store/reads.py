@@ -13,6 +13,12 @@ _SEQ = "(SELECT max(seq) FROM journal WHERE journal.run_id = runs.id)"
 _MAIL = "coalesce((SELECT min(inbox.id) FROM inbox WHERE inbox.root_id = runs.root_id), 0)"
 _POSITION = "(SELECT position FROM runs WHERE id = ?)"
 _ROW = tuple(msg.RunRow.model_fields)
+_FAMILY = f"""SELECT root_id, (SELECT group_concat(events, '') FROM (
+    SELECT events FROM runs kin JOIN journal ON run_id = kin.id
+    WHERE kin.session_id = runs.session_id AND kin.root_id = runs.root_id ORDER BY kin.position, seq
+) entries), {_MAIL}, EXISTS (
+    SELECT 1 FROM runs earlier WHERE earlier.session_id = runs.session_id AND earlier.position < runs.position
+) FROM runs WHERE id = ?"""
 # The last seq of a page: it takes appends one by one until it has enough of them, or enough text.
 _PAGE_END = f"""WITH RECURSIVE page(last, chars, taken) AS (
     SELECT CAST(? AS bigint), CAST(0 AS bigint), 0
@@ -54,9 +60,11 @@ def events(message: msg.ReadEvents) -> Job[msg.Page]:
 
 
 def family(message: msg.ReadFamily) -> Job[msg.Snapshot]:
-    member = yield from head(message.run_id)
-    text = yield from _journals("session_id = ? AND root_id = ?", member.session_id, member.root_id)
-    return msg.Snapshot(events=text, mail=(yield from inbox.read(member.root_id)) if member.mail else ())
+    found = yield Sql(_FAMILY, (message.run_id,))
+    if not found:
+        raise inbox.no_such_run(message.run_id)
+    [(root_id, text, mail, later)] = found
+    return msg.Snapshot(events=text, mail=(yield from inbox.read(root_id)) if mail else (), first=not later)
 
 
 def session(message: msg.ReadSession) -> Job[msg.Snapshot]:
@@ -65,12 +73,8 @@ def session(message: msg.ReadSession) -> Job[msg.Snapshot]:
         if run_id is not None:
             where += f" AND runs.position {comparison} {_POSITION}"
             values.append(run_id)
-    return msg.Snapshot(events=(yield from _journals(where, *values)))
-
-
-def _journals(where: str, *values: object) -> Job[str]:
     query = f"SELECT events FROM runs JOIN journal ON run_id = id WHERE {where} ORDER BY runs.position, seq"
-    return (yield from _joined(query, *values))
+    return msg.Snapshot(events=(yield from _joined(query, *values)))
 
 
 def _joined(query: str, *values: object) -> Job[str]:

@@ -150,11 +150,11 @@ def _open_turn(family: Family, run: RunState, step: StepState, reply: Reply) -> 
 
 def _close_turn(run: RunState, step: StepState) -> None:
     """Results arrive in any order, and join the messages in call order."""
-    turn = []
+    turn: list[object] = []
     for call in step.calls:
         assert call.message is not None
         step.messages.append(call.message)
-        turn.append((call.name, call.arguments, call.message.content))
+        turn += call.name, call.arguments, call.message.content
     step.repeats = step.repeats + 1 if turn == step.last_turn else 1
     step.calls, step.reply, step.last_turn = [], None, turn
     if run.limits.max_repeats is not None and step.repeats == max(2, run.limits.max_repeats // 2):

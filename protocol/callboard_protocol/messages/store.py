@@ -225,6 +225,8 @@ class Snapshot(Frozen):
     events: str
     """Whole journals, one after another, oldest run first."""
     mail: tuple[Mail, ...] = ()
+    first: bool = False
+    """Whether a family is known to be the first of its session, which then has no history to read."""
 
 
 class ReadFamily(Message[Snapshot]):

@@ -6,6 +6,7 @@ from typing import Any
 import pydantic_core
 
 from callboard.spec.model import Emit
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import Finish, Reply, ToolCall, Usage
 from callboard_protocol.codec import clean, plain
 
@@ -14,6 +15,8 @@ from .writer import Head, Json, Writer, encode
 
 COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 MAX_COUNT = 10**12
+
+_call, _reply, _usage = trusted(ToolCall), trusted(Reply), trusted(Usage)
 
 
 class Reader:
@@ -43,7 +46,7 @@ class Reader:
     def call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
         if type(arguments) is not str:
             arguments = "" if arguments is None else encode(arguments).decode()
-        return ToolCall(
+        return _call(
             id=clean(str(call_id or "")),
             name=self.head.names.get(name) or clean(name or ""),
             arguments=self.tidy(arguments),
@@ -60,7 +63,7 @@ class Reader:
         state: Any = None,
         cost: Any = None,
     ) -> Reply:
-        """`counts` are in the order of `COUNTS`. Defaults stay unset, to keep the journal small."""
+        """`counts` are in the order of `COUNTS`."""
         fields: Json = {"model": self.writer.model.name, "usage": self._usage(counts, cost)}
         finish = self.finish or "stop"
         if refusal:
@@ -80,7 +83,7 @@ class Reader:
             fields["reasoning"] = self.tidy(reasoning)
         if state:
             fields["opaque"] = {"by": self.writer.maker, "state": plain(state)}
-        return Reply(**fields)
+        return _reply(**fields)
 
     def _usage(self, counts: tuple[Any, ...], charged: Any) -> Usage:
         numbers = [count(value) for value in counts]
@@ -90,7 +93,7 @@ class Reader:
             fields["cost"] = float(charged)
         elif fields and (price := model.price_for(numbers[0])):
             fields["cost"] = price.of(*numbers[:4])
-        return Usage(**fields)
+        return _usage(**fields)
 
 
 def count(value: Any) -> int:
