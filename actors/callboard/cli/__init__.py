@@ -1,5 +1,6 @@
 """The `callboard` command. Each module here adds its own subcommands to `app`."""
 
+import gc
 import importlib
 import io
 import logging
@@ -19,6 +20,8 @@ class PrintableLog(logging.Formatter):
 
 
 def main() -> None:
+    # The library leaves its host's collector alone, but this process is ours, and live runs make no garbage cycles.
+    gc.set_threshold(50_000)
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     if isinstance(sys.stdout, io.TextIOWrapper):

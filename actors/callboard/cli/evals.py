@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -50,7 +49,6 @@ def evaluate(
     from .. import evals
     from ..evals.report import read_report
 
-    gc.set_threshold(50_000)  # the process is ours, and every case stays alive for each collection to go over
     for output in (json_file, junit):  # before any tokens are spent
         if output is not None and (output.is_dir() or not output.parent.is_dir()):
             raise Invalid(f"cannot write {output}: it is a folder, or its folder does not exist")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import importlib
 import importlib.util
 import json
@@ -23,6 +24,8 @@ Runner = Callable[[str], Awaitable[str]]
 
 LOOP = "uvloop" if importlib.util.find_spec("uvloop") else "asyncio"
 PATIENCE = 900
+TUNE_GC, GC_THRESHOLD = "CALLBOARD_BENCH_TUNE_GC", 50_000
+"""With this variable set, every entrant collects garbage less often, as a busy host would choose to."""
 _BOOT = (
     "import sys, time; began = time.perf_counter(); sys.path += sys.argv[2:];"
     "from benchmark.harness import child; child(sys.argv[1], began)"
@@ -128,6 +131,8 @@ def child(order: str, began: float) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 10_240 else 10_240, most))
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
+    if os.environ.get(TUNE_GC):
+        gc.set_threshold(GC_THRESHOLD)
     run = importlib.import_module(LOOP).run
     if job is None:
         run(importlib.import_module("benchmark.server").serve())
