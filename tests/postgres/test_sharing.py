@@ -6,10 +6,12 @@ import contextlib
 import asyncpg
 import pytest
 
-from callboard import Agent, Runtime, tool
+from callboard import Agent, Runtime, SessionBusy, tool
 from callboard.store.actor import database_at
 from callboard.testing import ScriptedModel, call
-from callboard_protocol.messages.store import ReadEvents, ReadTail
+from callboard_protocol.commands import Control
+from callboard_protocol.errors import ModelError
+from callboard_protocol.messages.store import Append, Claim, Post, ReadEvents, ReadMail, ReadTail
 
 both = pytest.mark.databases
 counter = Agent("counter", ScriptedModel(lambda request: str(sum(m.role == "user" for m in request.messages))))
@@ -57,6 +59,41 @@ async def test_a_shared_budget_holds(store):
         results = await asyncio.gather(*(one.run(agent, "go", budget="all") for one in runtimes * 20))
         spent = sum(result.usage.input_tokens + result.usage.output_tokens for result in results)
         assert 1500 < spent == (await runtimes[0].budget("all")).tokens <= 2000
+
+
+@both
+async def test_a_retry_keeps_its_session_busy_when_another_holder_lets_the_failed_run_go(store):
+    failures = [ModelError("down")]
+
+    def fail_once(request):
+        if failures:
+            raise failures.pop()
+        return "done"
+
+    agent = Agent("a", ScriptedModel(fail_once))
+    async with Runtime(agent, store=store) as runtime:
+        assert (await runtime.run(agent, "go", run_id="r", session_id="s")).status == "failed"
+    async with Runtime(agent, store=store, worker=False) as runtime:
+        [lease] = await runtime.engine.store(Claim(run_id="r"))
+        await runtime.engine.store(Post(run_id="r", command=Control(type="retry")))
+        await runtime.engine.store(Append(run_id="r", epoch=lease.epoch, entries=(), release="failed"))
+        with pytest.raises(SessionBusy):
+            await runtime.start(agent, "next", session_id="s", on_busy="reject")
+    async with Runtime(agent, store=store) as runtime:
+        assert (await (await runtime.get("r")).result()).output == "done"
+
+
+@both
+async def test_a_run_that_ends_while_it_waits_for_a_budget_is_not_woken(store):
+    async with Runtime(counter, store=store) as runtime:
+        await runtime.set_budget("all", max_tokens=1)
+        run = await runtime.start(counter, "go", budget="all")
+        assert (await run.result()).status == "paused"
+        await run.cancel()
+        assert (await run.result()).status == "cancelled"
+    async with Runtime(store=store, worker=False) as runtime:
+        await runtime.set_budget("all", max_tokens=1000)
+        assert await runtime.engine.store(ReadMail(run_id=run.id)) == ()
 
 
 @both

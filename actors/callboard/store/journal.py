@@ -176,13 +176,21 @@ def _index(messages: Sequence[Append], now: float) -> Job[None]:
 def _release(messages: list[Append], now: float) -> Job[set[str]]:
     """Give families up and wake the next run of each freed session. Returns those that left work to claim."""
     has_mail = "EXISTS (SELECT 1 FROM inbox WHERE inbox.root_id = runs.id)"
+    # A retry that was posted while another holder had the failed run keeps the session busy until it is read.
+    retried = f"batch.status = 'failed' AND runs.status = 'queued' AND {has_mail}"
     yield over(
         "id text, status text, due float8",
         [(message.run_id, str(message.release), message.due) for message in messages],
-        "UPDATE runs SET owner = NULL, crashed = 0, status = batch.status, updated_at = ?,"
+        "UPDATE runs SET owner = NULL, crashed = 0, updated_at = ?,"
+        f" status = CASE WHEN {retried} THEN runs.status ELSE batch.status END,"
         f" due = CASE WHEN {has_mail} THEN ? ELSE batch.due END FROM batch WHERE runs.id = batch.id",
         now,
         now,
+    )
+    yield over(
+        "id text",
+        [(message.run_id,) for message in messages if message.release in ("failed", "cancelled")],
+        "DELETE FROM budget_waiters WHERE root_id IN (SELECT id FROM batch)",
     )
     rows = yield over(
         "id text",
