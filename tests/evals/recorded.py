@@ -77,6 +77,53 @@ class Unknown(Scene):
         return await run.result()
 
 
+class Settled(Scene):
+    """A step's unknown outcome is resolved while its repeat is held."""
+
+    retries = 1
+
+    def build(self):
+        mail = Step(id="mail", type="tool", tool="send", input={"to": "void"}, retries=self.retries)
+        return self.agent("done", planner=Plan(steps=[mail, Step(id="say", type="llm", dependencies=["mail"])]))
+
+    async def drive(self, runtime, agent):
+        run = await runtime.start(agent, "go")
+        result = await run.result()
+        await run.resolve(result.unknown[0].id, "it went")
+        if result.status == "failed":
+            await run.retry()
+        return await run.result()
+
+
+class SettledAndRetried(Settled):
+    retries = 0
+
+
+class SettledInChild(Settled):
+    def build(self):
+        return self.agent(call("clerk", input="go"), "done", name="boss", tools=[super().build()])
+
+
+class SharedSummary(Scene):
+    """The model refuses a long history, and parallel steps go on from one summary of it."""
+
+    def build(self):
+        def reply(request):
+            if request.instructions.startswith("Summarise"):
+                return "They talked."
+            if sum(len(message.content) for message in request.messages) > 5000:
+                raise ModelError("too long", code="context_overflow")
+            return "done"
+
+        steps = [Step(id="first", type="llm"), *(Step(id=id, type="llm", dependencies=["first"]) for id in "ab")]
+        return self.agent(reply, planner=Plan(steps=steps))
+
+    async def drive(self, runtime, agent):
+        history = [{"role": role, "content": "old talk " * 100} for role in ("user", "assistant") * 4]
+        await runtime.import_messages("s", history, user_id="ann")
+        return await super().drive(runtime, agent)
+
+
 class Postponed(Scene):
     def build(self):
         async def later(ctx: ToolContext):
@@ -216,6 +263,7 @@ class Guarded(Scene):
 
 
 SCENES = [Parallel, Approvals, Unknown, Postponed, Replanned, Drafted, Family, Compacted, WithFiles, Hooked, Retried]
+SCENES += [Settled, SettledInChild, SharedSummary]
 
 
 async def events_of(runtime, run_id):

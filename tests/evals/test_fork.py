@@ -31,8 +31,8 @@ async def test_a_fork_from_any_event_ends_with_no_side_effect_and_leaves_the_ori
             return journals, await runtime.messages(result.session_id), await runtime.runs(session_id=result.session_id)
 
         before, known = await original(), len(scene.ran)
-        stubs = {one.name: "stubbed" for one in agent.tools if one.name in ("send", "pay", "later")}
-        stubs |= {"send": "stubbed"} if agent.handoffs else {}
+        tools = {one.name for member in runtime.agents.values() for one in member.tools}
+        stubs = dict.fromkeys(tools & {"send", "pay", "later"}, "stubbed")
         for member, journal in zip(members, before[0], strict=True):
             forks = {}
             for event in journal:

@@ -17,13 +17,14 @@ from tests.evals.recorded import (
     Parallel,
     Replanned,
     Scene,
+    SettledAndRetried,
     events_of,
     looking,
     seq_of,
 )
 
 
-@pytest.mark.parametrize("kind", [*SCENES, Guarded])
+@pytest.mark.parametrize("kind", [*SCENES, Guarded, SettledAndRetried])
 async def test_an_unchanged_agent_replays_without_a_tool_a_model_or_a_write(kind, store):
     scene = kind()
     agent = scene.build()

@@ -208,9 +208,10 @@ def _renamed(journals: list[Journal], session_id: str) -> list[Journal]:
             changes |= dict.fromkeys(["budget", "timeout", "trace", "fingerprint"])
         elif type(fact) is ev.ToolStarted:
             changes["child"] = ids.get(fact.child, fact.child)
-        *call, owner = getattr(fact, "call_id", "").split("#")
-        if len(call) == 2:  # the id of a call in a child's plan ends in the child's
-            changes["call_id"] = "#".join([*call, ids[owner]])
+        for field in ("call_id", "after"):
+            *call, owner = (getattr(fact, field, None) or "").split("#")
+            if len(call) == 2:  # the id of a call in a child's plan ends in the child's
+                changes[field] = "#".join([*call, ids.get(owner, owner)])
         return fact.model_copy(update=changes) if changes else fact
 
     return [[Line(seq, at + shift, step, rename(fact)) for seq, at, step, fact in journal] for journal in journals]

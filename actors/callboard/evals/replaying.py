@@ -153,6 +153,12 @@ class Prompter:
             for mark in _recorded_marks(journal, Marker(start_of(journal), root.rehearsal, definitions, opaque), until):
                 self._ahead.setdefault(mark.run_id, deque()).append(mark)
                 self._lanes[mark.run_id, mark.lane].append(mark)
+        self._resolutions = {
+            (start_of(journal).run_id, _own_id(line.fact.call_id)): (line.timestamp, line.fact)
+            for journal in journals
+            for line in journal
+            if type(line.fact) is ev.ToolResolved
+        }
         self._recorded_id = {root.run_id: root.run_id}
         self._markers: dict[str, Marker] = {}
 
@@ -187,16 +193,35 @@ class Prompter:
             stored = await self._scratch.engine.store(ReadBlob(session_id="", hash=key))
             self._definitions[key] = Definition.model_validate_json(stored.data)
         mark = self._markers[run_id].mark(line)
-        if mark and run_id in self._recorded_id and (difference := self._compare(self._recorded_id[run_id], mark)):
-            return difference
+        if mark and run_id in self._recorded_id:
+            lane = self._lanes[self._recorded_id[run_id], mark.lane]
+            # A step's repeat is dropped once its first attempt turns out to have worked.
+            repeat = isinstance(fact, ev.ToolHeld) and fact.after is not None
+            if repeat and lane and lane[0].kind != "tool call" and await self._resolve(run_id, lane[0]):
+                return None
+            if difference := self._compare(self._recorded_id[run_id], mark):
+                return difference
+            if repeat and lane and lane[0].kind != "tool result" and await self._resolve(run_id, lane[0]):
+                return None
         if isinstance(fact, ev.ToolHeld):  # whatever was decided, the recorded result says it
             with contextlib.suppress(Conflict):
                 await (await self._scratch.get(run_id)).approve(fact.call_id)
         elif isinstance(fact, ev.RunEnd) and self._recorded_id.get(run_id) == run_id and self._ahead:
             if fact.status != "failed" or run_id not in self._ahead:
                 return self._missing()
+            await self._resolve(run_id, self._ahead[run_id][0])
             await (await self._scratch.get(run_id)).retry()
         return None
+
+    async def _resolve(self, run_id: str, before: Mark) -> bool:
+        """Settle the unknown outcomes that the recording had settled by then, and say if any call had worked."""
+        run, worked = await self._scratch.get(run_id), False
+        for call in (await run.state())["unknown"]:
+            at, fact = self._resolutions.get((self._recorded_id[call["run_id"]], _own_id(call["id"])), (0, None))
+            if fact is not None and at <= before.line.timestamp:
+                await run.resolve(call["id"], fact.output, failed=fact.status == "error")
+                worked |= fact.status == "ok"
+        return worked
 
     def _compare(self, run_id: str, got: Mark) -> Difference | None:
         lane = self._lanes[run_id, got.lane]
@@ -246,6 +271,11 @@ class Prompter:
     def _missing(self) -> Difference:
         mark = min((ahead[0] for ahead in self._ahead.values()), key=lambda mark: mark.line.timestamp)
         return Difference(mark.run_id, mark.line.seq, mark.line.step, "next event", _told(mark), None)
+
+
+def _own_id(call_id: str) -> str:
+    """The id of a call in a child's plan ends in the child's, which a replay does not keep."""
+    return "#".join(call_id.split("#")[:2])
 
 
 def _told(mark: Mark) -> dict[str, Any]:
