@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.llm.llama import llama  # noqa: F401
+from tests.llm.llama import llama, thin_model  # noqa: F401
 from tests.llm.wire import serve
 
 

@@ -28,13 +28,13 @@ def free_port():
 
 
 @contextmanager
-def llama_server(context=2048):
+def llama_server(context=2048, model=MODEL):
     """Gives the base URL of a server whose window is `context` tokens."""
-    require(SERVER.exists() and MODEL.exists(), "llama.cpp is missing: run scripts/llama.sh")
+    _require_llama()
     port = free_port()
     options = f"--host 127.0.0.1 --port {port} --ctx-size {context} --parallel 1 --threads 1 --offline"
     process = subprocess.Popen(
-        [SERVER, "--model", MODEL, *options.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [SERVER, "--model", model, *options.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     try:
         deadline = time.monotonic() + 60
@@ -52,6 +52,22 @@ def llama():
     """`llama(context=2048)` gives the base URL of a server that lasts as long as the test module."""
     with ExitStack() as servers:
         yield cache(lambda context=2048: servers.enter_context(llama_server(context)))
+
+
+@pytest.fixture(scope="module")
+def thin_model(tmp_path_factory):
+    """The model with one of its 30 layers: the same tokens and template, nonsense replies, many times the speed."""
+    _require_llama()
+    path = tmp_path_factory.mktemp("llama") / "thin.gguf"
+    layers = ",".join(map(str, range(1, 30)))
+    command = [SERVER.with_name("llama-quantize"), "--prune-layers", layers, MODEL, path, "COPY"]
+    subprocess.run(command, check=True, capture_output=True)
+    yield path
+    path.unlink()
+
+
+def _require_llama():
+    require(SERVER.exists() and MODEL.exists(), "llama.cpp is missing: run scripts/llama.sh")
 
 
 def _is_up(port):

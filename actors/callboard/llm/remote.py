@@ -12,7 +12,7 @@ import httpx
 
 from callboard.kernel import System
 from callboard.spec.model import Model
-from callboard_protocol.chat import Reply
+from callboard_protocol.chat import Reply, Usage
 from callboard_protocol.codec import clean
 from callboard_protocol.errors import ModelError, NotFound
 from callboard_protocol.messages.llm import Complete
@@ -37,6 +37,8 @@ MAX_FILES = 64 * 2**20
 MAX_SHOWN = 600
 BURST = 256
 """Events read at a stretch. Buffered data never makes us wait, so readers and other runs need a turn."""
+WINDOW_UNIT = 512
+"""Windows come in multiples of this."""
 LINGER = 0.25
 """How long to wait for a finished stream to close, which lets its connection be used again."""
 
@@ -95,7 +97,10 @@ class RemoteRoute(Route):
                 await self._read(chunks, reader, attempt)
             finally:
                 await response.aclose()
-            return reader.reply()
+            reply = reader.reply()
+            if reply.finish == "length" and len(attempt.request.messages) > 1:
+                _check_room(reply.usage, prepared.head.limit)
+            return reply
         except Fault:
             raise
         except Exception as error:  # a lost connection, or a body of any wrong shape
@@ -185,6 +190,13 @@ class RemoteRoute(Route):
                             ask = ReadBlob(session_id=request.session_id, hash=ref.hash)
                             files[ref.hash] = (await self._system.ask("store", ask)).data
         return files
+
+
+def _check_room(usage: Usage, limit: int | None) -> None:
+    """Local servers take a request that nearly fills their window, and cut the reply as if at its own limit."""
+    total = usage.input_tokens + usage.output_tokens
+    if total % WINDOW_UNIT == 0 and 0 < usage.output_tokens < min(usage.input_tokens, limit or total):
+        raise Fault("context_overflow", f"the request left too little of a {total}-token window for the reply")
 
 
 async def _linger(chunks: AsyncIterator[bytes]) -> None:
