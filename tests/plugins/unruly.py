@@ -65,4 +65,13 @@ for line in sys.stdin.buffer:
     elif frame.get("tag") == "tools.run":
         act(frame["id"], **frame["body"]["arguments"])
     elif frame.get("tag") == "llm.complete":
-        os._exit(1)
+        if FAULT != "hang":
+            os._exit(1)
+        prompt = frame["body"]["messages"][-1]["content"]
+        if prompt == "hang":
+            time.sleep(60)
+        for _ in range(12 if prompt == "trickle" else 0):
+            time.sleep(0.1)
+            where = {name: frame["body"][name] for name in ("run_id", "step", "seq")}
+            send(type="ask", to="feed", tag="feed.delta", body={**where, "kind": "token", "text": "."})
+        send(type="reply", id=frame["id"], value={"text": str(os.getpid())})

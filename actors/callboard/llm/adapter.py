@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 
 from callboard.kernel import Actor, handles
-from callboard.spec.model import LocalModel, Model
+from callboard.spec.model import MAX_WAIT, LocalModel, Model
 from callboard_protocol.chat import Reply
 from callboard_protocol.errors import CallboardError, Closed, ModelError, NotFound
 from callboard_protocol.messages.lifecycle import Drain
@@ -27,8 +27,6 @@ log = logging.getLogger("callboard")
 
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 30.0
-MAX_WAIT = 120.0
-"""A provider that asks for a longer wait than this counts as down."""
 MAX_REFUSALS = 5
 """Rounds of 429s without one success, after which the calls in line share that failure."""
 MAX_SPARED = 8

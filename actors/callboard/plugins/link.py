@@ -56,6 +56,13 @@ class Link:
         self._sent: dict[int, Call] = {}
         self._serving: dict[int, Ask[Any]] = {}
         self._last_id = self._owed = self._stray = 0
+        self.heard = 0
+        """Goes up with each answer and each ask from the other side."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the other side owes us an answer, and we owe it none."""
+        return bool(self._sent) and not self._serving
 
     def post(self, item: Call | wire.Frame) -> None:
         self._outbox.append(item)
@@ -168,6 +175,7 @@ class Link:
         if call is None:
             self._ignore("an answer to no open ask")
             return
+        self.heard += 1
         self._stray = min(self._stray, LOGGED_STRAY)
         if isinstance(frame, wire.Answer):
             call.settle(wire.read_reply, type(call.message), frame.value, self.name)
@@ -180,6 +188,7 @@ class Link:
         if request.id in self._serving:
             self._ignore("an ask whose id is in use")
             return
+        self.heard += 1
         self._owed += 1
         if self._owed > MAX_OWED:
             raise Invalid(f"has more than {MAX_OWED} asks open or unread")

@@ -31,6 +31,8 @@ INHERITED = (
 )
 FIRST_BACKOFF = 0.01
 MAX_BACKOFF = 2.0
+LOOKS = 8
+"""How often a silence is looked at before it is over."""
 UNAVAILABLE = "unavailable"
 
 
@@ -84,6 +86,9 @@ class Subprocess(StandIn):
         self._user = self.system
         await self._launch()
         self.spawn(self._keep_alive())
+        if self.role == "llm" and any(self.models):
+            longest = max(sum(model.longest_silence for model in models) for models in self.models)
+            self.spawn(self._end_silences(longest + self._kill_after))
 
     async def stop(self) -> None:
         self._link, self._held = None, []
@@ -172,6 +177,17 @@ class Subprocess(StandIn):
                 for call in held:
                     call.fail(Overloaded(str(error), code=UNAVAILABLE))
 
+    async def _end_silences(self, patience: float) -> None:
+        """A model call has no deadline of its own, since it may be in line behind any number of others."""
+        last, looks = None, 0
+        while True:
+            await asyncio.sleep(patience / LOOKS)
+            link = self._link
+            state = (link, link.heard) if link is not None and link.is_waiting else None
+            last, looks = state, looks + 1 if state is not None and state == last else 0
+            if looks == LOOKS and self._child is not None:
+                self._child.kill_for(f"{patience:g} s of silence with model calls in hand")
+
     async def _outlive_child(self) -> None:
         child = self._child
         assert child is not None
@@ -220,10 +236,13 @@ class Child(asyncio.subprocess.SubprocessStreamProtocol):
         await self._exited.wait()
         self._process.close()
 
+    def kill_for(self, reason: str) -> None:
+        self.killed_for = f"was killed for {reason}"
+        self._kill()
+
     def _insist(self, call: Call) -> None:
         if not call.done():
-            self.killed_for = f"was killed for not answering a cancelled {call.message.tag}"
-            self._kill()
+            self.kill_for(f"not answering a cancelled {call.message.tag}")
 
     def _kill(self) -> None:
         """With whatever it has started."""

@@ -1,6 +1,6 @@
 """What takes a plug-in's place in the cast, wherever the plug-in itself runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from callboard_protocol import roles
@@ -11,6 +11,7 @@ from callboard_protocol.wire import Kind
 
 from ..kernel import Actor
 from ..kernel.actor import Handler
+from ..spec.model import Model
 from .work import Work, follow
 
 
@@ -28,6 +29,8 @@ class StandIn(Actor):
         """The address of the actor that it wraps."""
         self.peers: tuple[str, ...] = ()
         """Every address in the cast."""
+        self.models: Sequence[Sequence[Model]] = ()
+        """Each agent's model and its fallbacks."""
         self._handlers: dict[Kind, Handler] = {}
 
     def handlers(self) -> dict[Kind, Handler]:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Emit = Callable[[Literal["token", "reasoning"], str], None]
 
+MAX_WAIT = 120.0
+"""A provider that asks for a longer wait than this counts as down."""
+
 
 class Model:
     """A model behind an HTTP API, named as `prefix:name`. Making one needs no key and no network.
@@ -109,6 +112,12 @@ class Model:
     def context_window(self) -> int | None:
         """How many tokens fit in a request, if that is known."""
         return self.given_window or (self.listing.context_window if self.listing else None)
+
+    @property
+    def longest_silence(self) -> float:
+        """Seconds that a call can take with nothing to show: every attempt, the waits between, a turn in a quota."""
+        turn = 60 / min(self.rpm or 1, 1) if self.rpm or self.tpm else 0
+        return (self.timeout + turn) * (self.retries + 1) + MAX_WAIT * self.retries
 
     @property
     def price(self) -> Price | None:
