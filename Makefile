@@ -8,7 +8,7 @@ demo: $(VENV)/.core
 	$(BIN)/callboard demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
