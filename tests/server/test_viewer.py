@@ -3,6 +3,7 @@
 import asyncio
 import runpy
 import shutil
+import threading
 from pathlib import Path
 from urllib.parse import quote
 
@@ -120,6 +121,19 @@ async def test_every_event_type_has_its_words(site, page):
     await visit(page, site, "runs")
     source = await page.evaluate("import('./static/narrate.js').then((module) => Object.keys(module.STORIES))")
     assert set(source) == set(FACTS)
+
+
+async def test_a_late_result_is_shown_as_the_tools_own(open_site, page):
+    gate = threading.Event()
+    mail = tool(lambda: gate.wait(20) and "sent", name="mail", timeout=0.01)
+    site = await open_site(Agent("slow", ScriptedModel(call("mail"), "done"), tools=[mail]))
+    run = await site.runtime.start("slow", "go")
+    await run.result()
+    gate.set()
+    while (await run.state())["unknown"]:
+        await asyncio.sleep(0.01)
+    await visit(page, site, f"runs/{run.id}")
+    await expect(page.locator(".caption")).to_contain_text("mail answers after all: sent")
 
 
 class Talking(LocalModel):

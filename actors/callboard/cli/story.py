@@ -115,7 +115,7 @@ class Story:
                 yield f"calling {tool} {clip(facts['arguments'])}", None
             case "tool_result" | "tool_resolved":
                 verb = {"ok": "gave", "error": "failed", "unknown": "has an unknown outcome"}[facts["status"]]
-                outside = f" (resolved{by})" if event.type == "tool_resolved" else ""
+                outside = " (late)" if facts.get("late") else f" (resolved{by})" * (event.type == "tool_resolved")
                 yield f"{tool} {verb}{outside}: {clip(facts['output'])}", None if facts["status"] == "ok" else BAD
             case "tool_progress":
                 yield f"{tool} reports {clip(facts['progress'])}", None

@@ -82,7 +82,7 @@ def create_app(
     ]
     routes += [Route("/healthz", health), Route("/openapi.json", _describe)]
     if viewer:
-        routes += [Route("/", _static), Route("/static/{name}", _static)]
+        routes += [Route("/", _page), Route("/static/{name}", _static)]
     return Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: _unrouted})
 
 
@@ -102,11 +102,21 @@ async def _describe(request: Request) -> Response:
     return json_response(_document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
 
 
-def _static(request: Request) -> Response:
-    files = {file.name: file for file in _STATIC.iterdir() if file.suffix in _MEDIA_TYPES}
-    if (file := files.get(request.path_params.get("name", "index.html"))) is None:
+@functools.cache
+def _files() -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in _STATIC.iterdir() if file.suffix in _MEDIA_TYPES}
+
+
+async def _page(request: Request) -> Response:
+    # A browser would otherwise find the modules one level of imports at a time.
+    modules = ", ".join(f"<static/{name}>; rel=modulepreload" for name in _files() if name.endswith(".js"))
+    return Response(_files()["index.html"], 200, _PAGE_HEADERS | {"Link": modules}, "text/html")
+
+
+async def _static(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in _files():
         raise HTTPException(404)
-    return Response(file.read_bytes(), 200, _PAGE_HEADERS, _MEDIA_TYPES[file.suffix])
+    return Response(_files()[name], 200, _PAGE_HEADERS, _MEDIA_TYPES[Path(name).suffix])
 
 
 async def _unrouted(request: Request, error: Exception) -> Response:

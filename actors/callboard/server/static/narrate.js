@@ -298,13 +298,21 @@ export const STORIES = {
       "wait",
     ),
   tool_resolved: (p, event, journal) =>
-    told(
-      [...FROM_OUTSIDE, EXECUTOR],
-      `resolved${by(p)}`,
-      `${journal.toolOf(event)} is resolved${by(p)}: ${clip(p.output)}`,
-      "The result comes from outside, and the tool is not run for it.",
-      "user",
-    ),
+    p.late
+      ? told(
+          [TOOL, REGISTRY, EXECUTOR],
+          "late result",
+          `${journal.toolOf(event)} answers after all: ${clip(p.output)}`,
+          "It had been given up on, and its own answer settles the unknown outcome.",
+          p.status === "ok" ? "tool" : "bad",
+        )
+      : told(
+          [...FROM_OUTSIDE, EXECUTOR],
+          `resolved${by(p)}`,
+          `${journal.toolOf(event)} is resolved${by(p)}: ${clip(p.output)}`,
+          "The result comes from outside, and the tool is not run for it.",
+          "user",
+        ),
   halt: (p) =>
     told(
       p.reason.code === "paused" ? FROM_OUTSIDE : [RUNTIME],

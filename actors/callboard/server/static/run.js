@@ -31,9 +31,11 @@ const KEYS = {
 
 export async function runPage(page, id, query, signal) {
   const screen = new RunScreen(id, Number.parseInt(query.get("at"), 10) || null, signal);
+  const following = follow(id, (events) => screen.take(events), signal);
+  screen.readAhead();
   put(page, screen.layout());
   addEventListener("keydown", (event) => screen.press(event), { signal });
-  await follow(id, (events) => screen.take(events), signal);
+  await following;
 }
 
 function tabs(names, choose) {
@@ -67,6 +69,7 @@ class RunScreen {
   };
   #states = new Map();
   #frame = 0;
+  #ahead;
 
   /** `pinned` is the chosen event, or null to stay with the latest. */
   constructor(id, pinned, signal) {
@@ -101,6 +104,22 @@ class RunScreen {
     const stage = h("section.card.stage", h(".toolbar", views, slider, position, steps), diagram, caption);
     return [header, calls, h(".split", stage, h("aside.card.side", standing, panels, panel))];
   }
+
+  /** Keep the server busy while the events are being parsed. If this fails, so will the requests that it spares. */
+  readAhead() {
+    this.#ahead = get(`${runPath(this.id)}/state`, {}, this.signal)
+      .then((state) => {
+        // The present is the state at the last event only if no child can have moved since.
+        if (!state.children.length) this.#states.set(state.seq, state);
+        if (state.seq > 1 && !this.pinned) this.#stateAt(state.seq - 1);
+        const metrics = this.#metrics();
+        metrics.catch(() => {});
+        return { seq: state.seq, metrics };
+      })
+      .catch(() => null);
+  }
+
+  #metrics = () => get(`${runPath(this.id)}/metrics`, {}, this.signal);
 
   take(events) {
     for (const event of events) this.journal.add(event);
@@ -164,6 +183,7 @@ class RunScreen {
     const { journal, cursor, parts, signal } = this;
     const shown = `${this.panel} ${cursor}`;
     if (shown === this.shown || !journal.events.length) return;
+    await this.#ahead;
     const [state, before] = await Promise.all([
       this.#stateAt(cursor),
       cursor > 1 ? this.#stateAt(cursor - 1) : undefined,
@@ -185,9 +205,10 @@ class RunScreen {
     const { id, journal, parts, signal } = this;
     if (this.refreshed === journal.events.length) return;
     this.refreshed = journal.events.length;
+    const ahead = await this.#ahead;
     const [latest, metrics] = await Promise.all([
       this.#stateAt(this.refreshed),
-      get(`${runPath(id)}/metrics`, {}, signal),
+      ahead?.seq === this.refreshed ? ahead.metrics : this.#metrics(),
     ]);
     // A child's calls can move on after the last event here.
     const run = latest.children.length ? await get(runPath(id), {}, signal) : { ...latest, agent: null, run_id: id };
