@@ -6,6 +6,7 @@ import json
 import pytest
 
 from callboard import Agent, Invalid, Runtime, ToolContext
+from callboard.evals import evaluate, fork, load_cases
 from callboard.server import Caller, bearer, create_app
 from callboard.server.routes import OPERATIONS
 from callboard.testing import ScriptedModel, call
@@ -204,3 +205,24 @@ async def test_redaction_covers_all_that_is_shown(open_site):
     shown += [(await attempt(site.root, one, run)).text for one in OPERATIONS if one.method == "GET"]
     assert SECRET not in "".join(shown) and "a photo" not in "".join(shown)
     assert "[gone] policy" in shown[1] and events[0]["payload"]["run_id"] == run["run_id"]
+
+
+async def test_forks_and_evals_are_for_operators_only(site, store, tmp_path):
+    real = await site.ada.start("echo", session_id="chat")
+    await fork(site.runtime, real["run_id"], 1, input=SECRET)
+    (tmp_path / "app.py").write_text("from tests.server.site import agents\necho = agents()[0]")
+    case = {"name": "c", "input": SECRET, "user_id": "ada", "history": [{"role": "user", "content": SECRET}]}
+    (tmp_path / "c.jsonl").write_text(json.dumps(case | {"expect": {"contains": SECRET}}))
+    await evaluate(load_cases(tmp_path / "c.jsonl"), store=store)
+    *experiments, _ = (await site.root.read("/runs"))["runs"]
+    assert len(experiments) == 4
+    for client in (site.ada, site.mia):
+        page = await client.read("/runs", limit=2)
+        seen = page["runs"]
+        while page["next"]:
+            page = await client.read("/runs", limit=2, before=page["next"])
+            seen += page["runs"]
+        assert [run["run_id"] for run in seen] == [real["run_id"]]
+        for run in experiments:
+            for path in (f"/runs/{run['run_id']}", f"/runs/{run['run_id']}/events", f"/sessions/{run['session_id']}"):
+                assert (await client.get(path)).status_code == 404

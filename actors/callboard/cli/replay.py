@@ -110,7 +110,7 @@ def fork(
     for obstacle in forked.obstacles:
         complain(f"{obstacle}; see --stub and --approve")
     if result.status != "completed":
-        complain(f"run {result.run_id} {result.status}: {result.error}")
+        complain(f"run {result.run_id} {result.status}" + ("" if forked.obstacles else f": {result.error}"))
         raise typer.Exit(1)
 
 

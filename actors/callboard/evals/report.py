@@ -146,7 +146,9 @@ def _add_properties(parent: ElementTree.Element, properties: list[tuple[str, obj
 
 async def record(runtime: Runtime, report: Report) -> Report:
     """A report is stored as the output of a run that has already completed."""
-    first = ev.RunStart(run_id=new_id("run"), session_id=new_id("ses"), agent=RECORDER, input=report.name)
+    first = ev.RunStart(
+        run_id=new_id("run"), session_id=new_id("ses"), agent=RECORDER, input=report.name, rehearsal=True
+    )
     report = report.model_copy(update={"run_id": first.run_id})
     facts = [
         ev.Transition(scope="run", previous="queued", status="running"),

@@ -170,6 +170,7 @@ class _Bench:
             failures += assertions.on_spending(spec.expect, family.root, seconds)
         if self._keeper is not None:
             for journal in await read_earlier(engine, start_of(journals[0])) if spec.history else ():
+                journal[0] = journal[0]._replace(fact=start_of(journal).model_copy(update={"rehearsal": True}))
                 await write_family(self._keeper.engine, [journal])
             await write_family(self._keeper.engine, journals, await read_blobs(engine, journals))
         return Trial(run_id=result.run_id, failures=plain(failures), seconds=seconds, usage=result.usage)

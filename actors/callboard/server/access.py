@@ -78,7 +78,7 @@ def bearer(token: str) -> Authenticate:
 
 
 async def owns_run(runtime: Runtime, caller: Caller, run_id: str) -> bool:
-    start = await _root_start(runtime, run_id)
+    start = await _real_start(runtime, run_id)
     return start is not None and start.user_id == caller.user_id
 
 
@@ -86,11 +86,18 @@ async def oversees_run(runtime: Runtime, caller: Caller, run_id: str) -> bool:
     """For what an approver may do to any user's run."""
     if not caller.has("approver"):
         return await owns_run(runtime, caller, run_id)
-    return await _root_start(runtime, run_id) is not None
+    return await _real_start(runtime, run_id) is not None
+
+
+async def pages_from(runtime: Runtime, caller: Caller, run_id: str) -> bool:
+    """A page of runs may end at a rehearsal that it leaves out."""
+    start = await _root_start(runtime, run_id)
+    return start is not None and (caller.has("approver") or start.user_id == caller.user_id)
 
 
 async def owns_session(runtime: Runtime, caller: Caller, session_id: str) -> bool:
-    return bool(await runtime.runs(session_id=session_id, user_id=caller.user_id, limit=1))
+    latest = await runtime.runs(session_id=session_id, user_id=caller.user_id, limit=1)
+    return bool(latest) and await owns_run(runtime, caller, latest[0].root_id)
 
 
 async def stored_id(runtime: Runtime, caller: Caller, name: str, visible: Lookup) -> str:
@@ -115,6 +122,12 @@ async def find(runtime: Runtime, caller: Caller, name: str, visible: Lookup) -> 
 
 def missing(name: str, visible: Lookup) -> NotFound:
     return NotFound(f"there is no {'session' if visible is owns_session else 'run'} {name!r:.300}")
+
+
+async def _real_start(runtime: Runtime, run_id: str) -> RunStart | None:
+    """A fork or an eval bears a user's id, but it is an operator's experiment."""
+    start = await _root_start(runtime, run_id)
+    return None if start is None or start.rehearsal else start
 
 
 async def _root_start(runtime: Runtime, run_id: str) -> RunStart | None:

@@ -15,14 +15,13 @@ from callboard_protocol.errors import NotFound
 from callboard_protocol.fold import fold
 from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.llm import Complete
-from callboard_protocol.messages.store import ReadHead, ReadSession, RunRow
+from callboard_protocol.messages.store import ReadHead, ReadSession
 from callboard_protocol.state import RunState
 from callboard_protocol.transitions import ENDED
 from callboard_protocol.views import RunDocument
 
 from ..observe.gauges import Gauges, gauges
 from ..observe.meter import RunMetrics, measure
-from ..observe.redact import Redact
 from ..observe.stats import Report
 from ..runtime import Run
 from . import access, inputs, showing
@@ -78,16 +77,21 @@ async def list_runs(visit: Visit, query: inputs.RunFilter) -> Any:
     if query.parent_id is not None:
         caller.require("operator", "list child runs")
     if query.before is not None:
-        filters["before"] = await visit.find(query.before, oversees_run)
+        filters["before"] = await visit.find(query.before, access.pages_from)
     if not caller.has("approver"):
         filters["user_id"] = caller.user_id
     try:
         if query.session_id is not None:
             filters["session_id"] = await visit.find(query.session_id, owns_session)
     except NotFound:
-        return _page([], query)
+        return {"runs": [], "next": None}
     rows = await visit.runtime.runs(**filters) if query.user_id in (None, filters["user_id"]) else []
-    return _page(rows, query, visit.service.redact)
+    runs = [
+        screened({"run_id": row.id} | row.model_dump(exclude={"id", "root_id"}), visit.service.redact)
+        for row in rows
+        if caller.has("operator") or await oversees_run(visit.runtime, caller, row.id)
+    ]
+    return {"runs": runs, "next": rows[-1].id if len(rows) == query.limit else None}
 
 
 @route("GET /approvals", Inbox)
@@ -259,11 +263,6 @@ async def _outcome(visit: Visit, run: Run[Any]) -> dict[str, Any] | None:
     finally:
         result.cancel()
     return result.result().outcome.model_dump(mode="json")
-
-
-def _page(rows: list[RunRow], query: inputs.Paging, redact: Redact | None = None) -> dict[str, Any]:
-    runs = [screened({"run_id": row.id} | row.model_dump(exclude={"id", "root_id"}), redact) for row in rows]
-    return {"runs": runs, "next": rows[-1].id if len(rows) == query.limit else None}
 
 
 async def _session(visit: Visit, session_id: str) -> list[RunState]:
