@@ -206,3 +206,12 @@ async def test_a_local_models_bug_is_named_only_by_type(step, named):
     calls = []
     result = (await run_once(Clocked(calls, step))).result
     assert named in result.error and "private" not in result.error and len(calls) == 1
+
+
+@pytest.mark.parametrize(("written", "code"), [(1948, "output_limit"), (1947, None)])
+async def test_a_response_that_fills_the_window_is_cut_off_though_it_is_called_completed(server, written, code):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "So far"}]}]
+    usage = {"input_tokens": 100, "output_tokens": written}
+    server.answers = [raw({"status": "completed", "output": output, "usage": usage})]
+    result = (await run_once(server.model("openai-responses", context_window=2048))).result
+    assert (result.error_code, result.text) == (code, "So far")

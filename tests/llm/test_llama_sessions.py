@@ -21,8 +21,8 @@ def url(thin_model):
         yield url
 
 
-def diarist(url, reply, prefix="openai", **settings):
-    model = Model(f"{prefix}:smollm", base_url=url, extra_body={"grammar": f'root ::= "{reply}"'}, **settings)
+def diarist(url, reply, **settings):
+    model = Model("openai:smollm", base_url=url, extra_body={"grammar": f'root ::= "{reply}"'}, **settings)
     return Agent("diary", model=model, instructions="Keep the user's diary.")
 
 

@@ -9,7 +9,7 @@ from callboard_protocol.chat import ChatMessage, Reply, ToolCall
 from ..faults import outage, reported
 from ..schemas import Schema
 from .chat import OpenAIWriter
-from .reader import Reader
+from .reader import Reader, count
 from .writer import Attachment, Cutter, Head, Json, Writer, alias, arguments_text, declaration, encode
 
 THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -193,7 +193,8 @@ class ResponsesReader(Reader):
             self._items = output
         self.usage = response.get("usage") or {}
         self.finish = "stop"
-        if self.head.limit and self.usage.get("output_tokens") == self.head.limit:
+        read, written = count(self.usage.get("input_tokens")), count(self.usage.get("output_tokens"))
+        if written == self.head.limit or read + written == self.writer.model.given_window:
             self.finish = "length"  # llama.cpp calls that completed
         if status == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
