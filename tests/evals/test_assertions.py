@@ -18,6 +18,8 @@ KINDS = [
     ("not_contains: sorry", "fine", "so sorry"),
     (r"matches: '^\d+$'", "123", "12a"),
     ("schema: {type: object, required: [a]}", """'{"a": 1}'""", "not JSON"),
+    ("schema: {required: [a]}", """'{"a": 1}'""", "not JSON"),
+    ("schema: {items: {type: integer}}", "'[1]'", "'1'"),
     ("function: is_short", "hi", "hello"),
     ("function: is_cheap", "hi", "a much longer answer"),
     ("function: insists", "hi", "bye"),

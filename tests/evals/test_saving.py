@@ -2,6 +2,7 @@ import pytest
 
 from callboard import Conflict, File, Invalid, Runtime
 from callboard.evals import evaluate, load_cases, save_case
+from tests.evals.recorded import Settled
 
 
 @pytest.fixture
@@ -26,6 +27,14 @@ async def test_a_saved_run_is_a_case_that_passes_with_no_tool_run(runtime, tmp_p
     assert not (tmp_path / "sent").exists() and "ann@" not in (tmp_path / file).read_text("utf-8")
     with pytest.raises(Conflict, match="already has a case"):
         await save_case(runtime, result.run_id, tmp_path / file)
+
+
+async def test_a_resolved_outcome_becomes_the_stub(tmp_path):
+    scene = Settled()
+    agent = scene.build()
+    async with Runtime([agent], store=":memory:") as runtime:
+        case = await save_case(runtime, (await scene.drive(runtime, agent)).run_id, tmp_path / "a.yaml")
+    assert case["stubs"] == {"send": [{"result": "it went"}]}
 
 
 PRIVATE = {

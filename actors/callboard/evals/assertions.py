@@ -18,6 +18,10 @@ from .cases import Expect, Spec, validator_of
 from .values import fits, normal, same, typed
 
 SHOWN = 300
+_KEYWORDS = {
+    "object": {"properties", "required", "additionalProperties", "minProperties"},
+    "array": {"items", "prefixItems", "contains", "minItems", "maxItems"},
+}
 
 
 def shown(value: Any) -> str:
@@ -121,6 +125,8 @@ def _as_json(output: Any) -> Any:
 def _on_schema(schema: dict[str, Any], output: Any) -> Iterator[str]:
     from referencing.exceptions import Unresolvable
 
+    # JSON Schema applies `required` to objects only, so without a type any other answer would pass.
+    schema = next(({"type": kind} for kind, keys in _KEYWORDS.items() if keys & schema.keys()), {}) | schema
     try:
         value = output if schema.get("type") == "string" else _as_json(output)
         if fault := next(validator_of(dumps(schema)).iter_errors(value), None):

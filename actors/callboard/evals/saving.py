@@ -97,7 +97,8 @@ def _stubs(family: Family, journals: list[Journal]) -> dict[str, list[dict[str, 
     results = {fact.call_id: fact for fact in facts if isinstance(fact, ev.ToolResult)}
     stubs: dict[str, list[dict[str, Any]]] = {}
     for call in calls_of(family):
-        result = results[call.id]
+        if (result := results.get(call.id)) is None:  # a repeat that was dropped before it ran
+            continue
         built_in = call.child or result.handoff or (call.idempotent and call.name in _BUILT_IN)
         if (was_made(call) or call.hold) and not built_in:
             answer = (
