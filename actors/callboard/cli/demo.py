@@ -1,7 +1,6 @@
 """`callboard demo`: a planned task that needs no key and no network."""
 
 import asyncio
-import importlib
 import re
 from typing import Annotated, Any
 
@@ -16,6 +15,7 @@ from ..runtime import Runtime
 from ..spec.agent import Agent
 from ..spec.model import Model
 from ..spec.tool import tool
+from . import serve
 from .common import DEFAULT_STORE, AsJson, Store, app, say
 from .outcome import Advice, conclude, require_key, see_through
 
@@ -101,7 +101,7 @@ def demo(
         say()
     conclude(result, advice, as_json)
     if ui:
-        importlib.import_module("callboard.cli.serve").show(store, result.run_id)
+        serve.ui(store, result.run_id)
     elif not as_json and store != ":memory:":
         say(f"\nEvery step is stored: {advice.command('trace', result.run_id)}")
         if not replan:

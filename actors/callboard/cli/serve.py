@@ -69,11 +69,6 @@ def ui(
     _serve({"store": store, "redact": redact}, host, port, page="" if run is None else f"runs/{quote(run, safe='')}")
 
 
-def show(store: str, run_id: str | None = None) -> None:
-    """Open the viewer on a store, or on one of its runs, and serve it until interrupted. Needs the main thread."""
-    ui(store, run_id)
-
-
 def worker() -> "Starlette":
     """What each of several processes serves."""
     os.environ.pop(TOKEN, None)
