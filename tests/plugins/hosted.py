@@ -52,6 +52,22 @@ class Shouting(Wrapper):
         return reply.model_copy(update={"text": reply.text.upper()})
 
 
+class Silent(Wrapper):
+    """A model that hangs, in the first process that it runs in."""
+
+    role = "llm"
+
+    def __init__(self, flag):
+        self.flag = Path(flag)
+
+    @handles
+    async def complete(self, request: Complete):
+        if not self.flag.exists():
+            self.flag.touch()
+            await asyncio.Event().wait()
+        return await self.inner(request)
+
+
 def tools():
     def pid() -> int:
         print("this must not reach the pipe")

@@ -179,3 +179,10 @@ async def test_an_unusable_server_is_refused_at_start_up(source, complaint):
     with pytest.raises(Invalid, match=complaint):
         async with with_server(source()):
             pass
+
+
+async def test_a_runtime_that_is_no_worker_needs_no_server():
+    agent = caller(tools=[MCP(command=[sys.executable, "-c", ""])])
+    async with Runtime([agent], store=":memory:", worker=False) as runtime:
+        run = await start_call(runtime, "anything")
+        assert (await run.state())["status"] == "queued"

@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from callboard import Invalid, Runtime, Subprocess, Toolset, tool
+from callboard import Agent, Invalid, Runtime, Subprocess, Toolset, tool
 from callboard.cli.demo import TASK, demo_agent
 from callboard.kernel import system
-from callboard.testing import call
+from callboard.testing import ScriptedModel, call
 from callboard_protocol.errors import ActorDied
 from callboard_protocol.messages.memory import Recall, Remember, Scope
 from callboard_protocol.roles import REPLACEABLE
@@ -197,6 +197,13 @@ async def test_a_hung_child_is_replaced_while_other_runs_go_on(arguments):
         assert (hung["code"], other["output"]) == ("timeout", "own")
         await until(lambda: not is_alive(pid))
         assert (await use(runtime, "act", how="fine"))["output"] == "fine"
+
+
+async def test_a_model_child_that_falls_silent_is_replaced(tmp_path, caplog):
+    agent = Agent("quiet", ScriptedModel("hello", timeout=0.2, retries=0))
+    actors = [hosted("Silent", tmp_path / "hung", role="llm", wraps=True, kill_after=0.2)]
+    assert (await run_once(agent, runtime={"actors": actors})).output == "hello"
+    assert "of silence with model calls in hand" in caplog.text
 
 
 async def test_garbage_and_second_answers_are_passed_over():

@@ -51,6 +51,7 @@ def cast(
     deps: Callable[..., Any] | None,
     embeddings: Any,
     plugins: Sequence[Actor],
+    worker: bool,
 ) -> list[tuple[str, Actor]]:
     """Each actor with its address, in the order in which they start. Each asks only those before it."""
     stand_ins = [_stand_in(plugin) for plugin in plugins]
@@ -63,17 +64,15 @@ def cast(
         players: list[Actor] = [one for one in given if not one.wraps]
         if len(players) > 1:
             raise Invalid(f"two plug-ins have the role {role!r}; one of them could wrap the other")
-        front = (
-            players[0]
-            if players
-            else builtin_actor(role, agents.values(), store=store, deps=deps, embeddings=embeddings)
-        )
+        served = agents.values() if worker or role != "tools" else ()  # to call no tool takes no MCP server
+        front = players[0] if players else builtin_actor(role, served, store=store, deps=deps, embeddings=embeddings)
         for depth, wrapper in enumerate(reversed([one for one in given if one.wraps]), 1):
             wrapper.inner = f"{role}.inner#{depth}"
             actors[wrapper.inner], front = front, wrapper
         actors[role] = front
     for one in stand_ins:
         one.peers = (*actors, *roles.RESIDENT)
+        one.models = [agent.models for agent in agents.values()]
     if observers := [address for address, actor in actors.items() if actor.role == "observer"]:
         actors["cursors"] = Cursors(observers)
     return list(actors.items())

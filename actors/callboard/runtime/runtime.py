@@ -79,7 +79,7 @@ class Runtime:
         self.agents = gather(given)
         self.entry_points = frozenset(agent.name for agent in given)
         """The agents that were passed in, without those that they only call or hand off to."""
-        self._recast = partial(cast, self.agents, store, deps, embeddings, actors or ())
+        self._recast = partial(cast, self.agents, store, deps, embeddings, actors or (), worker)
         self._cast = self._recast()
         # A fleet is built on the runtime, so it is loaded by name and only when asked for.
         supervisor = Supervisor if temporal is None else import_module("callboard.cluster").supervisor_for(temporal)
