@@ -97,6 +97,8 @@ TABLES = (
 SQLITE_ONLY = (
     "CREATE VIRTUAL TABLE memory_index USING fts5"
     " (terms, content=memories, content_rowid=position, detail=none, columnsize=0, tokenize=ascii)",
+    # A lookup visits every segment of the index, so they are kept few.
+    "INSERT INTO memory_index (memory_index, rank) VALUES ('automerge', 2), ('crisismerge', 3), ('pgsz', 1000)",
     """CREATE TRIGGER memory_added AFTER INSERT ON memories BEGIN
         INSERT INTO memory_index (rowid, terms) VALUES (new.position, new.terms);
     END""",

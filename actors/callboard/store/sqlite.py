@@ -143,7 +143,7 @@ class _Connection(aiosqlite.Connection):
 
 
 def _connect(path: Path | str, vectors: bool) -> sqlite3.Connection:
-    connect = partial(sqlite3.connect, path, LOCK_ATTEMPT, isolation_level=None, cached_statements=512)
+    connect = partial(sqlite3.connect, path, timeout=LOCK_ATTEMPT, isolation_level=None, cached_statements=512)
     return connect_with_vectors(connect) if vectors else connect()
 
 
