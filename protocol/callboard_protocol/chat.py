@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import ConfigDict
 
 from .base import Frozen, trusted
-from .codec import MAX_DEPTH, digest, loads, plain
+from .codec import MAX_DEPTH, clean, digest, loads, plain
 
 T = TypeVar("T")
 
@@ -142,23 +142,29 @@ class Definition(Frozen):
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
-    """A call's arguments however the server spelt them, or None if they are no JSON object."""
+    """A call's arguments however the server spelt them, or None if they are no JSON object that can be kept whole."""
     try:
         value = loads(text)
+        if type(value) is dict and len(text) < 2 * MAX_DEPTH and not _EXPONENT(text):
+            return value  # too short to be nested too deeply, and with no number that could overflow
     except ValueError:
         try:  # this parser forgives a raw line break or half a surrogate pair in a string
-            value = plain(json.loads(text.strip() or "null", strict=False))
+            value = json.loads(text.strip() or "null", strict=False)
         except (ValueError, RecursionError):
             return None
-    if type(value) is dict and len(text) < 2 * MAX_DEPTH and not _EXPONENT(text):
-        return value  # too short to be nested too deeply, and with no number that could overflow
     for _ in range(2):  # some servers encode them twice
         if not isinstance(value, str):
             break
         try:
-            value = loads(value) if value.strip() else None
+            value = loads(clean(value)) if value.strip() else None
         except ValueError:
             return None
     if value is None or value == []:
         return {}
-    return plain(value) if isinstance(value, dict) else None
+    return plain(value) if isinstance(value, dict) and _fits(value, MAX_DEPTH) else None
+
+
+def _fits(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    return depth > 0 and all(_fits(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .chat import Definition
-from .codec import as_text, dumps
+from .codec import MAX_DEPTH, as_text, dumps
 from .errors import Failure
 from .events import Briefing, ToolResult
 
@@ -16,7 +16,8 @@ CUT_OFF = Failure(
     message="This call was cut off by the output limit and did not run. Make it again, shorter.",
 )
 NOT_AN_OBJECT = Failure(
-    code="invalid_arguments", message="The arguments are not a valid JSON object, so this call did not run."
+    code="invalid_arguments",
+    message=f"The arguments are not a valid JSON object nested at most {MAX_DEPTH} deep, so this call did not run.",
 )
 REPEATING = (
     "You have made the same call several times and got the same result each time. "

@@ -152,7 +152,7 @@ async def test_arguments_are_read_wherever_the_schema_leaves_one_meaning(subject
         ('{"lines": [', "JSON"),
         ("[1]", "JSON object"),
         ('{"lines": NaN}', "lines"),
-        ('{"lines": ' + "[" * 5000 + "]" * 5000 + "}", "JSON"),
+        *(('{"lines": ' + "[" * depth + "]" * depth + "}", "nested at most 64") for depth in (64, 300, 50_000)),
     ],
     ids=lambda value: value[:40],
 )
