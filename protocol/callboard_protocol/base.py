@@ -1,7 +1,7 @@
 """The two bases of every protocol type."""
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
 
@@ -23,12 +23,13 @@ def trusted(model: Callable[P, F]) -> Callable[P, F]:
     It takes a third of the time of the real one and, unlike `model_construct`, no more for unused fields.
     """
     kind = cast(type[F], model)
-    defaults = {name: field.default for name, field in kind.model_fields.items()}
+    defaults = _sharing_keys({name: field.default for name, field in kind.model_fields.items()})
     names = set(defaults)
+    new = object.__new__
     set_values, set_names, set_extra, set_private = (vars(BaseModel)[slot].__set__ for slot in _SLOTS)
 
     def construct(*_: P.args, **fields: P.kwargs) -> F:
-        made = object.__new__(kind)
+        made = new(kind)
         set_values(made, defaults | fields)
         set_names(made, names)
         set_extra(made, None)
@@ -36,6 +37,19 @@ def trusted(model: Callable[P, F]) -> Callable[P, F]:
         return made
 
     return construct
+
+
+def _sharing_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """An equal dict whose copies share one table of keys, and so take a third of the memory.
+
+    CPython makes such a dict only as an instance's own, and trims its spare room with each new instance.
+    """
+    holder = type("Holder", (), {})
+    for _ in range(32):
+        instance = holder()
+        for name, value in values.items():
+            setattr(instance, name, value)
+    return dict.copy(vars(instance))
 
 
 class Message(Frozen, Generic[R]):

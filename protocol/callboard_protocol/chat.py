@@ -5,14 +5,10 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
-
-from pydantic import ConfigDict
+from typing import Any, Literal, Self
 
 from .base import Frozen, trusted
 from .codec import MAX_DEPTH, clean, digest, loads, plain
-
-T = TypeVar("T")
 
 _EXPONENT = re.compile(r"\d[eE]").search
 
@@ -76,15 +72,8 @@ class Reply(Frozen):
     usage: Usage = Usage()
 
 
-class _Lazy(cached_property[T]):
-    """Without the lock that Python 3.11 shares between all instances."""
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else instance.__dict__.setdefault(self.attrname, self.func(instance))
-
-
 class ChatMessage(Frozen):
-    model_config = ConfigDict(ignored_types=(_Lazy,))
+    # What is derived from a message may be kept in its `__dict__`, under a name that starts with an underscore.
 
     role: Literal["user", "assistant", "tool"]
     content: str = ""
@@ -101,13 +90,8 @@ class ChatMessage(Frozen):
     name: str = ""
     is_error: bool = False
 
-    @_Lazy
-    def memo(self) -> dict[Any, Any]:
-        """For values derived from this message, so that a long history is not encoded again at each turn."""
-        return {}
-
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """The copy starts with an empty `memo`, since what it was derived from may change."""
+        """The copy keeps nothing derived, since what it was derived from may change."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return self.model_validate({**(copy.deepcopy(fields) if deep else fields), **(update or {})})
 

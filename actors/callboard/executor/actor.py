@@ -1,10 +1,8 @@
 """The `executor` role."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from callboard_protocol.errors import CallboardError
 from callboard_protocol.fold import begin, fold
 from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.budgets import Settle
@@ -15,11 +13,9 @@ from callboard_protocol.state import Family
 
 from ..kernel import Actor, handles
 from ..spec.agent import Agent
-from .driver import Driver
+from .driver import Driver, contained
 from .host import Dispatch, Host
 from .live import Live
-
-log = logging.getLogger("callboard")
 
 
 class Executor(Actor):
@@ -31,32 +27,27 @@ class Executor(Actor):
 
     async def start(self) -> None:
         self._host = Host(self, self._agents, self._dispatch)
-        self._drivers: dict[str, Driver] = {}
+        self._drivers = self._host.drivers
 
     @handles
-    async def drive(self, message: Drive) -> Parked:
-        run_id, drivers = message.lease.run_id, self._drivers
-        driver = None
+    def drive(self, message: Drive) -> Awaitable[Parked]:
+        if message.start is None:
+            return self._resume(message)
+        return self._start(message, begin(None, *message.start), (), True)
+
+    async def _resume(self, message: Drive) -> Parked:
         try:
-            if message.start is None:
-                family, mail, first = await self._load(run_id)
-            else:
-                family, mail, first = begin(None, *message.start), (), True
+            family, mail, first = await self._load(message.lease.run_id)
             if message.lease.crashed and family.root.start.budget is not None:
-                await self._host.ask("store", Settle(root_id=run_id))
-            live = Live(self._host, message.lease, family)
-            driver = drivers[run_id] = Driver(live, message.clerk, first)
-            if message.unread:
-                driver.nudge()
-            return await driver.drive(mail)
-        except CallboardError:
-            raise
-        except Exception as error:  # each run is an actor of its own, so one's crash must not reach the others
-            log.exception("The executor of run %s crashed", run_id)
-            raise CallboardError(f"the executor crashed with {type(error).__name__}") from error
-        finally:
-            if driver is not None and drivers.get(run_id) is driver:
-                del drivers[run_id]
+                await self._host.ask("store", Settle(root_id=family.root.id))
+        except Exception as error:
+            raise contained(error, message.lease.run_id) from error.__cause__
+        return await self._start(message, family, mail, first)
+
+    def _start(self, message: Drive, family: Family, mail: tuple[Mail, ...], first: bool) -> Driver:
+        driver = Driver(Live(self._host, message.lease, family), message, mail, first)
+        driver.wake()
+        return driver
 
     async def _load(self, run_id: str) -> tuple[Family, tuple[Mail, ...], bool]:
         stored = await self._host.ask("store", ReadFamily(run_id=run_id))
@@ -77,7 +68,7 @@ class Executor(Actor):
     def drain(self, message: Drain) -> None:
         self._host.draining = True
         for driver in self._drivers.values():
-            driver.live.effects.wake()
+            driver.wake()
 
     @handles
     def abandon(self, message: Abandon) -> None:

@@ -125,9 +125,7 @@ class Attempt:
         files: tuple[FileRef, ...] = ()
         for file in outcome.files:
             files += (file.ref,)
-            self.live.ledger.blobs.append(
-                Blob(session_id=self.run.start.session_id, hash=file.ref.hash, data=file.data)
-            )
+            self.live.ledger.blobs += (Blob(session_id=self.run.start.session_id, hash=file.ref.hash, data=file.data),)
         return _result(
             call_id=call.id,
             status=outcome.status,

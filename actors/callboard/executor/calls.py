@@ -1,6 +1,7 @@
 """Taking one call from proposed to settled: screen, check, hold or run, record."""
 
 import asyncio
+from typing import Any
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
@@ -11,24 +12,26 @@ from callboard_protocol.errors import Blocked, Failure
 from callboard_protocol.messages.tools import CheckCall, RunTool
 from callboard_protocol.state import CallState
 
+from ..spec.agent import Agent
 from . import children
 from .attempt import Attempt, shape
+from .effects import Work
 from .live import Live
 
 _check_call, _run_tool = trusted(CheckCall), trusted(RunTool)
 
 
-async def make_call(live: Live, action: Do) -> None:
+async def make_call(live: Live, action: Do) -> Work | None:
     run, step, call = action.run, action.step, action.call
     assert step is not None and call is not None and call.arguments is not None
     if step.spec.type == "agent":
         await children.delegate(live, run, step, call, call.name, call.arguments)
-        return
+        return None
     toolset = live.toolsets.get(step.agent) or await live.toolset(step.agent)
     agent, spec, arguments = toolset.agent, toolset.by_name.get(call.name), call.arguments
     if (call.starts or call.hold) and (outdated := _outdated(call, spec)):
         live.record(run, step, outdated)
-        return
+        return None
     if not call.screened and "before_tool" in agent.hooks:
         arguments = await live.screen(agent, "before_tool", arguments, run, call.name)
         if not isinstance(arguments, dict):
@@ -48,7 +51,7 @@ async def make_call(live: Live, action: Do) -> None:
         refusal = verdict.refusal or Failure(code="unknown_tool", message=f"There is no tool {call.name!r}.")
         refused = ev.ToolResult(call_id=call.id, status="error", code=refusal.code, output=refusal.message)
         live.record(run, step, refused)
-        return
+        return None
     if live.inherited and step.spec.type == "tool":
         await live.refresh_session()
     if verdict.arguments is not None:
@@ -57,10 +60,10 @@ async def make_call(live: Live, action: Do) -> None:
     if attempt.is_held():
         if verdict.answer is not None and call.status == "held":
             live.record_all(obey(live.family, run, verdict.answer, live.ledger.now))
-        return
+        return None
     if spec.agent is not None:
         await attempt.involve(spec.agent)
-        return
+        return None
     message = _run_tool(
         run=info,
         agent=agent.name,
@@ -71,15 +74,20 @@ async def make_call(live: Live, action: Do) -> None:
         source=attempt.source() if call.name == wording.READ_RESULT else None,
     )
     timeout = step.spec.timeout if step.spec.timeout and step.spec.type == "tool" else spec.timeout
-    outcome = await live.host.dispatch(live.host.system, message, spec, timeout, attempt.start, attempt.late)
+    return _run(attempt, agent, message, timeout)
+
+
+async def _run(attempt: Attempt, agent: Agent[Any], message: RunTool, timeout: float) -> None:
+    host = attempt.live.host
+    outcome = await host.dispatch(host.system, message, attempt.spec, timeout, attempt)
     if outcome is not None and "after_tool" in agent.hooks and outcome.status in ("ok", "error"):
         try:
             outcome = await attempt.screened(agent, outcome)
         except asyncio.CancelledError:
             attempt.late(outcome)
             raise
-    if outcome is not None and call.status == "started":
-        live.ledger.record(run, step, attempt.fact(outcome))
+    if outcome is not None and attempt.call.status == "started":
+        attempt.live.ledger.record(attempt.run, attempt.step, attempt.fact(outcome))
 
 
 def _outdated(call: CallState, spec: ToolSpec | None) -> ev.Fact | None:

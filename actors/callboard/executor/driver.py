@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 from callboard_protocol import decide
@@ -16,15 +16,16 @@ from callboard_protocol import events as ev
 from callboard_protocol.decide import Do, Record, move, next_for_run, next_for_step
 from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreError
 from callboard_protocol.messages.budgets import Settle
-from callboard_protocol.messages.executor import Parked, Progress
+from callboard_protocol.messages.executor import Drive, Parked, Progress
 from callboard_protocol.messages.feed import Stalled
 from callboard_protocol.messages.store import Append, Mail, ReadMail
 from callboard_protocol.messages.tools import CloseRun, OpenRun
 from callboard_protocol.state import StepState
 from callboard_protocol.views import outcome
 
+from ..kernel import Taskless
 from . import calls, models, planning
-from .effects import Alarm, Effect, in_task
+from .effects import Alarm, Effect, Work, in_task
 from .live import Live
 
 log = logging.getLogger("callboard")
@@ -38,7 +39,7 @@ async def _sleep(live: Live, action: Do) -> None:
     await in_task(asyncio.sleep(action.at - live.ledger.now))
 
 
-_EFFECTS: dict[str, Callable[[Live, Any], Coroutine[Any, Any, None]]] = {
+_EFFECTS: dict[str, Callable[[Live, Any], Work]] = {
     "plan": planning.plan,
     "review": planning.review,
     "judge": planning.judge,
@@ -48,7 +49,15 @@ _EFFECTS: dict[str, Callable[[Live, Any], Coroutine[Any, Any, None]]] = {
 }
 
 
-class Driver:
+def contained(error: Exception, run_id: str) -> CallboardError:
+    """Each run is an actor of its own, so one's crash must not reach the others."""
+    if isinstance(error, CallboardError):
+        return error
+    log.error("The executor of run %s crashed", run_id, exc_info=error)
+    return CallboardError(f"the executor crashed with {type(error).__name__}")
+
+
+class Driver(Taskless[Parked]):
     __slots__ = (
         "_abandoned",
         "_alarm",
@@ -56,32 +65,36 @@ class Driver:
         "_entered",
         "_has_session",
         "_held_back",
+        "_mail",
         "_opened",
         "_unread",
         "_waiting_turn",
         "live",
     )
 
-    def __init__(self, live: Live, clerk: bool, first_in_session: bool) -> None:
+    def __init__(self, live: Live, order: Drive, mail: tuple[Mail, ...], first_in_session: bool) -> None:
+        super().__init__()
         self.live = live
-        self._clerk = clerk
+        self._clerk, self._unread = order.clerk, order.unread
+        self._mail: tuple[Mail, ...] | None = mail
+        """What came with the family, until the driver first wakes."""
         self._has_session = first_in_session
         self._waiting_turn = False
         self._opened = self._entered = False
         """Whether the run's deps have been asked for, and whether they are there."""
-        self._unread = False
         self._abandoned = False
         self._held_back = False
         """Whether there is work that this driver may not start, so that another must come."""
         self._alarm = Alarm(live.effects)
+        live.effects.driver = live.host.drivers[live.lease.run_id] = self
 
     def nudge(self) -> None:
         self._unread = True
-        self.live.effects.wake()
+        self.wake()
 
     def abandon(self) -> None:
         self._abandoned = True
-        self.live.effects.wake()
+        self.wake()
 
     def report(self, message: Progress) -> None:
         call = self.live.family.calls.get(message.call_id)
@@ -89,29 +102,50 @@ class Driver:
             run = self.live.family.runs[call.run_id]
             self.live.ledger.tick()
             self.live.record(run, run.steps[call.step_id], ev.ToolProgress(call_id=call.id, progress=message.progress))
-            self.live.effects.wake()
+            self.wake()
 
-    async def drive(self, mail: tuple[Mail, ...]) -> Parked:
-        live = self.live
+    async def work(self) -> None:
+        live, root = self.live, self.live.family.root
         try:
-            if mail or live.family.root.seq > 1:
-                live.record_all(decide.recover(live.family, live.lease.crashed))
-                self._obey(mail)
-            await self._begin()
-            await self._loop()
+            if self._mail is not None:
+                await self._take_over(self._mail)
+            await self._proceed()
+            if live.effects.running:
+                return
             claimable = await self._release()
-        finally:
-            live.effects.cancel_all()
-            self._alarm.clear()
-            if self._opened:
-                with contextlib.suppress(CallboardError):
-                    await live.host.system.ask("tools", CloseRun(run=live.info(live.family.root)))
-        root = live.family.root
-        return Parked(outcome=outcome(live.family, root) if root.end else None, claimable=claimable)
+            await self._let_go()
+            self.set_result(Parked(outcome=outcome(live.family, root) if root.end else None, claimable=claimable))
+        except Exception as error:
+            await self._let_go()
+            self.set_exception(contained(error, root.id))
 
-    async def _loop(self) -> None:
-        live, effects = self.live, self.live.effects
+    def clean_up(self) -> asyncio.Future[None] | None:
+        live = self.live
+        live.effects.cancel_all()
+        live.effects.driver = None
+        self._alarm.clear()
+        if live.host.drivers.get(live.lease.run_id) is self:
+            del live.host.drivers[live.lease.run_id]
+        opened, self._opened = self._opened, False
+        return live.host.system.ask("tools", CloseRun(run=live.info(live.family.root))) if opened else None
+
+    async def _let_go(self) -> None:
+        if (closing := self.clean_up()) is not None:
+            with contextlib.suppress(CallboardError):
+                await closing
+
+    async def _take_over(self, mail: tuple[Mail, ...]) -> None:
+        live, self._mail = self.live, None
+        live.ledger.tick()
+        if mail or live.family.root.seq > 1:
+            live.record_all(decide.recover(live.family, live.lease.crashed))
+            self._obey(mail)
+        await self._begin()
         live.stir_all()
+
+    async def _proceed(self) -> None:
+        """Until nothing is in flight, or all that is in flight is waiting."""
+        live, effects = self.live, self.live.effects
         while True:
             live.ledger.tick()
             if effects.ready:
@@ -133,7 +167,7 @@ class Driver:
                     await self._store(live.ledger.take(live.lease))
                 effects.ready += waiting
             elif not effects.ready and not self._unread:
-                await effects.wait()
+                return
 
     async def _begin(self) -> None:
         """Get whatever can run to `running`, unless it is not our place or not its turn."""
@@ -176,7 +210,7 @@ class Driver:
         live = self.live
         for letter in mail:
             if letter.id not in live.ledger.handled:
-                live.ledger.handled.append(letter.id)
+                live.ledger.handled += (letter.id,)
                 # A command that lost a race is dropped. Its sender learns that from the journal.
                 with contextlib.suppress(CallboardError):
                     run = live.family.runs[letter.run_id]

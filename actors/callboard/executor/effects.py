@@ -1,7 +1,7 @@
 """A driver's work in flight: at most one coroutine for each call, step or run.
 
-The driver steps these coroutines itself instead of giving each a task. So they all run inside its one task, in
-a known order, and whatever they record before they first wait shares the next commit. The price is that an
+The driver steps these coroutines itself instead of giving each a task. So they run one at a time, in a
+known order, and whatever they record before they first wait shares the next commit. The price is that an
 effect may await only futures: anything that needs a task of its own goes through `in_task`.
 """
 
@@ -15,13 +15,17 @@ from typing import Any, TypeVar
 from callboard_protocol.decide import Do
 from callboard_protocol.errors import CallboardError
 
+from ..kernel import Taskless
+
 T = TypeVar("T")
+Work = Coroutine[Any, Any, "Work | None"]
+"""An effect may end by returning the rest of its work, so that its own frame is not kept through a long wait."""
 
 
 class Effect:
     __slots__ = "action", "awaiting", "begun", "coroutine", "owner", "subject"
 
-    def __init__(self, owner: "Effects", subject: Any, action: Do, coroutine: Coroutine[Any, Any, None]) -> None:
+    def __init__(self, owner: "Effects", subject: Any, action: Do, coroutine: Work) -> None:
         self.owner = owner
         self.subject = subject
         self.action = action
@@ -45,21 +49,25 @@ STORED: Awaitable[None] = _Stored()
 
 
 class Effects:
-    __slots__ = "_waker", "after_commit", "ended", "ready", "running"
+    __slots__ = "after_commit", "driver", "ended", "ready", "running"
 
     def __init__(self) -> None:
         self.running: dict[Any, Effect] = {}
         self.ready: list[Effect] = []
         self.after_commit: list[Effect] = []
         self.ended: list[tuple[Do, CallboardError | None]] = []
-        self._waker: asyncio.Future[None] | None = None
+        self.driver: Taskless[Any] | None = None
 
     def step(self, effect: Effect) -> None:
         """Run it until it next waits. While it runs it is not in `running`, so it cannot cancel itself."""
         try:
             effect.awaiting = awaited = effect.coroutine.send(None)
-        except StopIteration:
-            self.ended.append((effect.action, None))
+        except StopIteration as finished:
+            if finished.value is None:
+                self.ended.append((effect.action, None))
+            else:
+                effect.coroutine = finished.value
+                self.step(effect)
         except CallboardError as error:
             self.ended.append((effect.action, error))
         else:
@@ -88,15 +96,9 @@ class Effects:
             if not (spare_begun and effect.begun):
                 self.cancel(subject)
 
-    def wait(self) -> asyncio.Future[None]:
-        self._waker = asyncio.Future()
-        return self._waker
-
     def wake(self) -> None:
-        if self._waker is not None:
-            waker, self._waker = self._waker, None
-            if not waker.done():
-                waker.set_result(None)
+        if self.driver is not None:
+            self.driver.wake()
 
 
 class Alarm:

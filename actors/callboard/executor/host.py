@@ -1,7 +1,7 @@
 """What all the drivers of one Executor share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.errors import NotFound
@@ -12,10 +12,11 @@ from ..spec.agent import Agent
 from .definitions import Definitions
 from .sessions import Sessions
 
-Dispatch = Callable[
-    [System, RunTool, ToolSpec, float, Callable[[], Awaitable[None] | None], Callable[[ToolOutcome], None]],
-    Awaitable[ToolOutcome | None],
-]
+if TYPE_CHECKING:
+    from .attempt import Attempt
+    from .driver import Driver
+
+Dispatch = Callable[[System, RunTool, ToolSpec, float, "Attempt"], Awaitable[ToolOutcome | None]]
 """The Supervisor's way to run a tool within its limits."""
 
 
@@ -27,6 +28,7 @@ class Host:
         self.dispatch = dispatch
         self.definitions = Definitions()
         self.sessions = Sessions(self.ask)
+        self.drivers: dict[str, Driver] = {}
         self.draining = False
         self._agents = agents
 

@@ -24,11 +24,11 @@ class Ledger:
 
     def __init__(self, family: Family) -> None:
         self.family = family
-        self.blobs: list[Blob] = []
-        self.handled: list[int] = []
+        self.blobs: tuple[Blob, ...] = ()
+        self.handled: tuple[int, ...] = ()
         self._lines: defaultdict[RunState, list[str]] = defaultdict(list)
         self._statuses = {run.id: run.status for run in family.runs.values()}
-        self._unknown = dict(family.unknown)
+        self._unknown = tuple(family.unknown)
         self.tick()
 
     def tick(self) -> None:
@@ -68,19 +68,20 @@ class Ledger:
         self._stamped = None
         if not (release or self.blobs or self.handled or self.family.unknown or self._unknown):
             return _append(run_id=lease.run_id, epoch=lease.epoch, entries=entries)
-        before, self._unknown = self._unknown, dict(self.family.unknown)
+        before, unknown = set(self._unknown), self.family.unknown.keys()
+        self._unknown = tuple(unknown)
         append = _append(
             run_id=lease.run_id,
             epoch=lease.epoch,
             entries=entries,
-            blobs=tuple(self.blobs),
-            handled=tuple(self.handled),
-            unknown=tuple(map(self._as_unknown, self._unknown.keys() - before.keys())),
-            resolved=tuple(map(self._as_unknown, before.keys() - self._unknown.keys())),
+            blobs=self.blobs,
+            handled=self.handled,
+            unknown=tuple(map(self._as_unknown, unknown - before)),
+            resolved=tuple(map(self._as_unknown, before - unknown)),
             release=RunStatus(self.family.root.status) if release else None,
             due=due,
         )
-        self.blobs, self.handled = [], []
+        self.blobs, self.handled = (), ()
         return append
 
     def _entry(self, run: RunState) -> Entry:

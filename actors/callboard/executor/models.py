@@ -19,7 +19,7 @@ from ..spec.agent import Agent
 from . import context, spending
 from .briefing import brief
 from .definitions import Offer, Toolset
-from .effects import STORED, in_task
+from .effects import STORED, Work, in_task
 from .live import Live
 from .planning import typed_as
 
@@ -33,7 +33,7 @@ _is_id = re.compile(r'[!"$-~]{1,128}').fullmatch  # visible ASCII but for "#", w
 _request, _complete, _response = trusted(ev.ModelRequest), trusted(Complete), trusted(ev.ModelResponse)
 
 
-async def ask_model(live: Live, action: Do) -> None:
+async def ask_model(live: Live, action: Do) -> Work | None:
     run, step = action.run, action.step
     assert step is not None
     if live.inherited:
@@ -46,8 +46,7 @@ async def ask_model(live: Live, action: Do) -> None:
         await brief(live, run, agent)
     offer = toolset.offer(bool(step.version), run.cut or session.cut, typed_as(live, run, step))
     if step.context is not None and step.context.summarised < step.context.dropped:
-        await _summarise(live, run, step, toolset, offer)
-        return
+        return _summarise(live, run, step, toolset, offer)
     if (
         session.messages
         and step.definition is None
@@ -55,7 +54,7 @@ async def ask_model(live: Live, action: Do) -> None:
         and any(map(_is_summarising_history, run.active.values()))
     ):
         await in_task(asyncio.sleep(SUMMARY_WAIT))  # this step will start from that summary too
-        return
+        return None
     instructions = wording.instructions(
         offer.definition, run.briefings.get(agent.name), live.session.pins, live.family.pins
     )
@@ -72,7 +71,7 @@ async def ask_model(live: Live, action: Do) -> None:
         + (offer.instruction_tokens if definition is offer.hash else text_tokens(instructions))
     )
     if step.request is None and _made_room(live, run, step, toolset, view, fixed):
-        return
+        return None
     asked = _request(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens, doubts=doubts)
     fields = {
         "instructions": instructions,
@@ -82,7 +81,7 @@ async def ask_model(live: Live, action: Do) -> None:
         "stream": run.start.stream,
         "live": bool(step.version) and "after_model" not in agent.hooks,
     }
-    await _call(live, run, step, agent, offer, asked, fields)
+    return _call(live, run, step, agent, offer, asked, fields)
 
 
 def _is_summarising_history(step: StepState) -> bool:
@@ -127,7 +126,7 @@ def _made_room(live: Live, run: RunState, step: StepState, toolset: Toolset, vie
     return False
 
 
-async def _summarise(live: Live, run: RunState, step: StepState, toolset: Toolset, offer: Offer) -> None:
+def _summarise(live: Live, run: RunState, step: StepState, toolset: Toolset, offer: Offer) -> Work:
     session = live.history_for(run)
     budget = int((_budget(live, run, step, toolset) or 8_000) / max(context.scale_of(session, step), 1))
     size = context.summary_tokens(budget)
@@ -139,7 +138,7 @@ async def _summarise(live: Live, run: RunState, step: StepState, toolset: Toolse
         "messages": (ChatMessage(role="user", content=text),),
         "max_output_tokens": max(2 * size, budget // 8),  # reasoning counts against it too
     }
-    await _call(live, run, step, toolset.agent, offer, asked, fields, longest=size)
+    return _call(live, run, step, toolset.agent, offer, asked, fields, longest=size)
 
 
 async def _call(
@@ -167,7 +166,7 @@ async def _call(
         if step.request is None or step.request != asked:  # after a crash, the stored request still stands
             live.ledger.record(run, step, asked)
         if offer.blob is not None:
-            live.ledger.blobs.append(offer.blob)
+            live.ledger.blobs += (offer.blob,)
         await STORED
         offer.blob = None
         request = _complete(
@@ -179,6 +178,7 @@ async def _call(
             turn=run.replies,
             **fields,
         )
+        del fields
         try:
             reply = await live.host.ask("llm", request, BACKSTOP)
         except CallboardError as error:

@@ -5,5 +5,6 @@ from .ask import Ask
 from .cell import CAUSED_CRASH
 from .permits import Permits
 from .system import System
+from .taskless import Taskless
 
-__all__ = ["CAUSED_CRASH", "Actor", "Ask", "Permits", "System", "handles"]
+__all__ = ["CAUSED_CRASH", "Actor", "Ask", "Permits", "System", "Taskless", "handles"]

@@ -15,12 +15,22 @@ R = TypeVar("R")
 class Ask(asyncio.Future[R]):
     """Ends in a reply, an error, a deadline or cancellation, and only the first of them counts."""
 
-    message: Any = None
-    work: "asyncio.Future[Any] | None" = None
+    __slots__ = "cell", "deadlines", "handler", "message", "work"
+
+    message: Any
+    work: "asyncio.Future[Any] | None"
     """What the handler is doing, once it has the message. It outlives the ask if it ignores cancellation."""
-    handler: Coroutine[Any, Any, Any] | None = None
-    cell: "Cell | None" = None
-    deadlines: "dict[Ask[Any], float] | None" = None
+    handler: Coroutine[Any, Any, Any] | None
+    cell: "Cell | None"
+    deadlines: "dict[Ask[Any], float] | None"
+
+    @staticmethod
+    def of(message: Any) -> "Ask[Any]":
+        """The constructor. An `__init__` of our own would double the cost of making one."""
+        ask: Ask[Any] = Ask()
+        ask.message = message
+        ask.work = ask.handler = ask.cell = ask.deadlines = None
+        return ask
 
     def reply(self, value: R) -> None:
         if self.deadlines:

@@ -72,8 +72,7 @@ class System:
 
     def ask(self, role: str, message: Message[R], timeout: float | None = DEFAULT_TIMEOUT) -> Ask[R]:
         """Send a message. Pass `timeout=None` only if you keep a clock of your own."""
-        ask: Ask[R] = Ask()
-        ask.message = message
+        ask: Ask[R] = Ask.of(message)
         cell = self.cells[role]
         if cell.idle:
             cell.handle(ask)

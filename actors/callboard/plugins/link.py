@@ -195,7 +195,7 @@ class Link:
         try:
             ask = self._deliver(request)
         except CallboardError as error:
-            ask = Ask()
+            ask = Ask.of(None)
             ask.fail(error)
         if ask is None or ask.done():
             self._answer(request.id, ask)

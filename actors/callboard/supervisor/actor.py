@@ -122,7 +122,7 @@ class Supervisor(Actor):
             self.require_room()
         self._starting += 1
         self._expect(create.row.id, 1)
-        admitted: Ask[tuple[bool, Job | None]] = Ask()
+        admitted: Ask[tuple[bool, Job | None]] = Ask.of(create)
         self.system.ask("store", create).add_done_callback(partial(self._created, admitted, first))
         return await admitted
 

@@ -1,8 +1,9 @@
 """The Supervisor's limits on a tool call, enforced in the caller so that they are no bottleneck."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable
+from functools import partial
+from typing import Any, Protocol
 
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.errors import CallboardError, DeadlineExceeded, Overloaded
@@ -11,25 +12,25 @@ from callboard_protocol.messages.tools import RunTool, ToolOutcome
 from ..kernel import Permits, System
 
 
-async def run_tool(
-    system: System,
-    call: RunTool,
-    spec: ToolSpec,
-    timeout: float,
-    store_start: Callable[[], Awaitable[None] | None],
-    on_late: Callable[[ToolOutcome], None],
-) -> ToolOutcome | None:
-    """Permit, stored start, clock, run. Gives None if `store_start` does, to call it off.
+class Caller(Protocol):
+    def start(self) -> Awaitable[None] | None:
+        """Store the call's start, or give None to call it off."""
 
-    A tool that outlives its clock or its caller keeps its permit until it really ends, and `on_late` gets
-    whatever it then answers.
+    def late(self, outcome: ToolOutcome) -> None:
+        """Take the answer of a tool that was given up on."""
+
+
+async def run_tool(system: System, call: RunTool, spec: ToolSpec, timeout: float, caller: Caller) -> ToolOutcome | None:
+    """Permit, stored start, clock, run. Gives None if the call is called off.
+
+    A tool that outlives its clock or its caller keeps its permit until it really ends.
     """
     permits = system.permits(f"tool:{spec.name}:{spec.max_concurrency}", spec.max_concurrency)
     if not permits.try_acquire():
         await permits.acquire()
     ask = None
     try:
-        if (stored := store_start()) is None:
+        if (stored := caller.start()) is None:
             return None
         await stored
         ask = system.ask("tools", call, timeout)
@@ -46,10 +47,10 @@ async def run_tool(
         if ask is None or ask.work is None:
             permits.release()
         else:
-            ask.work.add_done_callback(lambda work: _ended(work, permits, on_late))
+            ask.work.add_done_callback(partial(_ended, permits, caller))
 
 
-def _ended(work: "asyncio.Future[Any]", permits: Permits, on_late: Callable[[ToolOutcome], None]) -> None:
+def _ended(permits: Permits, caller: Caller, work: "asyncio.Future[Any]") -> None:
     permits.release()
     if not work.cancelled() and work.exception() is None:
-        on_late(work.result())
+        caller.late(work.result())

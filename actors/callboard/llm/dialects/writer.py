@@ -6,6 +6,7 @@ and the start of a request is the same at every turn, which prompt caches and si
 
 import base64
 import hashlib
+import itertools
 import logging
 import re
 from collections.abc import Sequence
@@ -37,6 +38,9 @@ MAX_HEADS = 256
 FILE_SIZE_AS_TEXT = 4000
 EMPTY = "(empty)"
 """Stands in for a user's empty message where the provider refuses one."""
+
+
+_serials = itertools.count()
 
 
 class Attachment(NamedTuple):
@@ -91,6 +95,7 @@ class Writer:
         self.maker = digest(urlsplit(endpoint.origin).hostname or "")[:6]
         """Marks reasoning state, since two hosts may serve a model under one name."""
         self._is_legal_id = re.compile(self.provider.call_id).fullmatch
+        self._memo = f"_wire{next(_serials)}"
         self._heads: dict[tuple[Any, ...], Head] = {}
 
     # What each protocol defines.
@@ -126,13 +131,14 @@ class Writer:
         messages: Sequence[ChatMessage] = request.messages
         if files is not None and not self.files_in_results:
             messages = _with_files_after_results(messages)
-        pieces: list[Any] = [message.memo.get(self) for message in messages]
+        memo = self._memo
+        pieces: list[Any] = [message.__dict__.get(memo) for message in messages]
         excess = place = 0
         for _ in range(pieces.count(None)):
             place = pieces.index(None, place)
             message = messages[place]
             if not message.files:
-                pieces[place] = message.memo[self] = self._encode(message, message.content, ())
+                pieces[place] = message.__dict__[memo] = self._encode(message, message.content, ())
             elif files is None:
                 return None
             else:  # not kept, because files are large
@@ -150,7 +156,7 @@ class Writer:
         """Leave out these messages' reasoning state from now on. Later replies are signed without it."""
         signed = [message for message in messages if self._state(message) is not None]
         for message in signed:
-            message.memo[self] = encode(self.assistant(message, None))[1:-1]
+            message.__dict__[self._memo] = encode(self.assistant(message, None))[1:-1]
         return bool(signed)
 
     def takes(self, ref: FileRef) -> bool:

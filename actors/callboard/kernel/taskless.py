@@ -1,0 +1,54 @@
+"""Long work that is mostly waiting, and holds no task and no stack while it does."""
+
+import asyncio
+import contextvars
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+
+
+class Taskless(asyncio.Future[R]):
+    """Each `wake` calls `work` afresh, unless it is under way, until `work` gives this future its result.
+
+    `work` has no task, so it may await only futures. It must look for whatever may have come in meanwhile.
+    """
+
+    __slots__ = "_awaited", "_work", "context"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.context = contextvars.copy_context()
+        self._work: Coroutine[Any, Any, None] | None = None
+        self._awaited: asyncio.Future[Any] | None = None
+
+    async def work(self) -> None:
+        raise NotImplementedError
+
+    def clean_up(self) -> object:
+        """Called on cancellation."""
+
+    def wake(self) -> None:
+        if self._work is None and not self.done():
+            self._work = self.work()
+            self.get_loop().call_soon(self._step, context=self.context)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not super().cancel(msg):
+            return False
+        work, self._work = self._work, None
+        if self._awaited is not None:
+            self._awaited.cancel()
+        if work is not None:
+            work.close()
+        self.clean_up()
+        return True
+
+    def _step(self, _: object = None) -> None:
+        if self._work is not None:
+            try:
+                self._awaited = awaited = self._work.send(None)
+            except StopIteration:
+                self._work = self._awaited = None
+            else:
+                awaited.add_done_callback(self._step, context=self.context)
