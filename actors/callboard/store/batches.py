@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from callboard_protocol.errors import ActorDied, CallboardError, StoreError
@@ -11,6 +12,9 @@ from callboard_protocol.errors import ActorDied, CallboardError, StoreError
 from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
+LARGE_BATCH, SLICE = 200, 4
+LEAST_ANSWERS_A_SECOND = 1_000
+"""However slowly a busy host's event loop turns."""
 UNREACHABLE = "store_unreachable"
 """The code of a `StoreError` for which no request is to blame."""
 
@@ -92,10 +96,27 @@ class Batcher:
                 await self._commit(requests[len(requests) // 2 :])
                 return
             replies = [error] * len(requests)
-        for (_, _, future), reply in zip(requests, replies, strict=True):
-            if future.done():
-                continue
-            if isinstance(reply, CallboardError):
-                future.set_exception(reply)
-            else:
-                future.set_result(reply)
+        answers = zip(requests, replies, strict=True)
+        if len(requests) < LARGE_BATCH:
+            _answer(answers)
+        else:
+            await self._answer_in_slices(answers)
+
+    async def _answer_in_slices(self, answers: Iterator[tuple[Request, Any]]) -> None:
+        """Runs that wake together allocate together, which sets the garbage collector off and stalls the host."""
+        size = SLICE
+        while some := list(islice(answers, size)):
+            _answer(some)
+            began = self._loop.time()
+            await asyncio.sleep(0)
+            size = max(SLICE, int((self._loop.time() - began) * LEAST_ANSWERS_A_SECOND))
+
+
+def _answer(answers: Iterable[tuple[Request, Any]]) -> None:
+    for (_, _, future), reply in answers:
+        if future.done():
+            continue
+        if isinstance(reply, CallboardError):
+            future.set_exception(reply)
+        else:
+            future.set_result(reply)
