@@ -15,17 +15,20 @@ from callboard_protocol import decide
 from callboard_protocol import events as ev
 from callboard_protocol.decide import Do, Record, move, next_for_run, next_for_step
 from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreError
+from callboard_protocol.fold import begin, fold
+from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.budgets import Settle
 from callboard_protocol.messages.executor import Drive, Parked, Progress
 from callboard_protocol.messages.feed import Stalled
-from callboard_protocol.messages.store import Append, Mail, ReadMail
+from callboard_protocol.messages.store import Append, Mail, ReadFamily, ReadMail
 from callboard_protocol.messages.tools import CloseRun, OpenRun
 from callboard_protocol.state import StepState
 from callboard_protocol.views import outcome
 
 from ..kernel import Taskless
 from . import calls, models, planning
-from .effects import Alarm, Effect, Work, in_task
+from .effects import Alarm, Effect, Effects, Work, in_task
+from .host import Host
 from .live import Live
 
 log = logging.getLogger("callboard")
@@ -49,44 +52,31 @@ _EFFECTS: dict[str, Callable[[Live, Any], Work]] = {
 }
 
 
-def contained(error: Exception, run_id: str) -> CallboardError:
-    """Each run is an actor of its own, so one's crash must not reach the others."""
-    if isinstance(error, CallboardError):
-        return error
-    log.error("The executor of run %s crashed", run_id, exc_info=error)
-    return CallboardError(f"the executor crashed with {type(error).__name__}")
-
-
 class Driver(Taskless[Parked]):
     __slots__ = (
         "_abandoned",
         "_alarm",
-        "_clerk",
         "_entered",
         "_has_session",
         "_held_back",
-        "_mail",
+        "_host",
+        "_loaded",
         "_opened",
+        "_order",
         "_unread",
         "_waiting_turn",
         "live",
     )
 
-    def __init__(self, live: Live, order: Drive, mail: tuple[Mail, ...], first_in_session: bool) -> None:
+    def __init__(self, host: Host, order: Drive) -> None:
         super().__init__()
-        self.live = live
-        self._clerk, self._unread = order.clerk, order.unread
-        self._mail: tuple[Mail, ...] | None = mail
-        """What came with the family, until the driver first wakes."""
-        self._has_session = first_in_session
-        self._waiting_turn = False
+        self._host, self._order = host, order
+        self._unread = order.unread
+        self._loaded = self._waiting_turn = self._abandoned = False
         self._opened = self._entered = False
         """Whether the run's deps have been asked for, and whether they are there."""
-        self._abandoned = False
         self._held_back = False
         """Whether there is work that this driver may not start, so that another must come."""
-        self._alarm = Alarm(live.effects)
-        live.effects.driver = live.host.drivers[live.lease.run_id] = self
 
     def nudge(self) -> None:
         self._unread = True
@@ -97,7 +87,7 @@ class Driver(Taskless[Parked]):
         self.wake()
 
     def report(self, message: Progress) -> None:
-        call = self.live.family.calls.get(message.call_id)
+        call = self.live.family.calls.get(message.call_id) if self._loaded else None
         if call is not None and call.status == "started":
             run = self.live.family.runs[call.run_id]
             self.live.ledger.tick()
@@ -105,40 +95,56 @@ class Driver(Taskless[Parked]):
             self.wake()
 
     async def work(self) -> None:
-        live, root = self.live, self.live.family.root
         try:
-            if self._mail is not None:
-                await self._take_over(self._mail)
+            if not self._loaded:
+                await self._take_over()
             await self._proceed()
-            if live.effects.running:
+            if self.live.effects.running:
                 return
             claimable = await self._release()
             await self._let_go()
-            self.set_result(Parked(outcome=outcome(live.family, root) if root.end else None, claimable=claimable))
-        except Exception as error:
+            family, root = self.live.family, self.live.family.root
+            self.set_result(Parked(outcome=outcome(family, root) if root.end else None, claimable=claimable))
+        except CallboardError as error:
             await self._let_go()
-            self.set_exception(contained(error, root.id))
+            self.set_exception(error)
+        except (Exception, SystemExit) as error:  # each run is an actor of its own, whose crash reaches no other
+            log.exception("The executor of run %s crashed", self._order.lease.run_id)
+            await self._let_go()
+            self.set_exception(CallboardError(f"the executor crashed with {type(error).__name__}"))
 
     def clean_up(self) -> asyncio.Future[None] | None:
-        live = self.live
-        live.effects.cancel_all()
-        live.effects.driver = None
-        self._alarm.clear()
-        if live.host.drivers.get(live.lease.run_id) is self:
-            del live.host.drivers[live.lease.run_id]
-        opened, self._opened = self._opened, False
-        return live.host.system.ask("tools", CloseRun(run=live.info(live.family.root))) if opened else None
+        drivers, run_id = self._host.drivers, self._order.lease.run_id
+        if drivers.get(run_id) is self:
+            del drivers[run_id]
+        if self._loaded:
+            self.live.effects.close()
+            self._alarm.clear()
+        if not self._opened:
+            return None
+        self._opened = False
+        return self._host.system.ask("tools", CloseRun(run=self.live.info(self.live.family.root)))
 
     async def _let_go(self) -> None:
         if (closing := self.clean_up()) is not None:
             with contextlib.suppress(CallboardError):
                 await closing
 
-    async def _take_over(self, mail: tuple[Mail, ...]) -> None:
-        live, self._mail = self.live, None
-        live.ledger.tick()
-        if mail or live.family.root.seq > 1:
-            live.record_all(decide.recover(live.family, live.lease.crashed))
+    async def _take_over(self) -> None:
+        host, lease = self._host, self._order.lease
+        mail: tuple[Mail, ...] = ()
+        if self._order.start is not None:
+            family, self._has_session = begin(None, *self._order.start), True
+        else:
+            stored = await host.ask("store", ReadFamily(run_id=lease.run_id))
+            [family] = fold(decode_lines(stored.events))
+            mail, self._has_session = stored.mail, stored.first
+        if lease.crashed and family.root.start.budget is not None:
+            await host.ask("store", Settle(root_id=lease.run_id))
+        live = self.live = Live(host, lease, family, Effects(self))
+        self._alarm, self._loaded = Alarm(live.effects), True
+        if mail or family.root.seq > 1:
+            live.record_all(decide.recover(family, lease.crashed))
             self._obey(mail)
         await self._begin()
         live.stir_all()
@@ -172,7 +178,7 @@ class Driver(Taskless[Parked]):
     async def _begin(self) -> None:
         """Get whatever can run to `running`, unless it is not our place or not its turn."""
         live, root = self.live, self.live.family.root
-        if self._clerk or live.host.draining or root.end or root.stopping or live.family.halt:
+        if self._order.clerk or live.host.draining or root.end or root.stopping or live.family.halt:
             return
         if not self._has_session:
             self._has_session = await live.load_session()
@@ -184,9 +190,7 @@ class Driver(Taskless[Parked]):
             runs = live.family.runs.values()
             live.record_all([move(run, None, "run", following) for run in runs if run.status == status])
         if not self._entered and root not in live.effects.running:
-            if (
-                live.lease.crashed and live.ledger.unstored
-            ):  # this attempt must count even if user code kills us at once
+            if live.lease.crashed and live.ledger.unstored:  # this attempt must count, even if user code kills us
                 await self._store(live.ledger.take(live.lease))
             live.effects.step(Effect(live.effects, root, Do("open", root), self._open()))
 

@@ -49,14 +49,15 @@ STORED: Awaitable[None] = _Stored()
 
 
 class Effects:
-    __slots__ = "after_commit", "driver", "ended", "ready", "running"
+    __slots__ = "_context", "_driver", "after_commit", "ended", "ready", "running"
 
-    def __init__(self) -> None:
+    def __init__(self, driver: Taskless[Any]) -> None:
         self.running: dict[Any, Effect] = {}
         self.ready: list[Effect] = []
         self.after_commit: list[Effect] = []
         self.ended: list[tuple[Do, CallboardError | None]] = []
-        self.driver: Taskless[Any] | None = None
+        self._driver: Taskless[Any] | None = driver
+        self._context = driver.context
 
     def step(self, effect: Effect) -> None:
         """Run it until it next waits. While it runs it is not in `running`, so it cannot cancel itself."""
@@ -76,7 +77,7 @@ class Effects:
                 effect.begun = True
                 self.after_commit.append(effect)
             else:
-                awaited.add_done_callback(effect)
+                awaited.add_done_callback(effect, context=self._context)
 
     def resume(self) -> None:
         ready, self.ready = self.ready, []
@@ -97,8 +98,12 @@ class Effects:
                 self.cancel(subject)
 
     def wake(self) -> None:
-        if self.driver is not None:
-            self.driver.wake()
+        if self._driver is not None:
+            self._driver.wake()
+
+    def close(self) -> None:
+        self.cancel_all()
+        self._driver = None  # so that a finished run is freed without the cycle collector
 
 
 class Alarm:

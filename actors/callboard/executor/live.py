@@ -41,12 +41,12 @@ class Live:
         "windows",
     )
 
-    def __init__(self, host: Host, lease: Lease, family: Family) -> None:
+    def __init__(self, host: Host, lease: Lease, family: Family, effects: Effects) -> None:
         self.host = host
         self.lease = lease
         self.family = family
         self.ledger = Ledger(family)
-        self.effects = Effects()
+        self.effects = effects
         self.session = NO_SESSION
         self.inherited: dict[str, str] = {}
         """By call id, the tools with an unknown outcome from the session's earlier runs."""

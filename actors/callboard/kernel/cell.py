@@ -33,6 +33,7 @@ class Cell:
         self._background: set[asyncio.Task[Any]] = set()
         self._on_crash = on_crash
         self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
         self._room = 0
         """How many messages it may have in hand: none while it is down."""
         self._emptying = False
@@ -60,7 +61,7 @@ class Cell:
             elif isinstance(outcome, asyncio.Future):
                 ask.cell, ask.work = self, outcome
                 self.in_hand[outcome] = ask
-                outcome.add_done_callback(self._settle)
+                outcome.add_done_callback(self._settle, context=self._context)
             else:
                 ask.reply(outcome)
         if self.mailbox:

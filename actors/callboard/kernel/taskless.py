@@ -50,5 +50,9 @@ class Taskless(asyncio.Future[R]):
                 self._awaited = awaited = self._work.send(None)
             except StopIteration:
                 self._work = self._awaited = None
+            except BaseException as error:
+                self.cancel()
+                if not isinstance(error, asyncio.CancelledError):
+                    raise
             else:
                 awaited.add_done_callback(self._step, context=self.context)

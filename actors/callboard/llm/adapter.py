@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
@@ -81,9 +82,9 @@ class LLMAdapter(Actor):
         if not models:
             raise NotFound(f"no model is known for the agent {request.agent!r}")
         failures: tuple[ModelError, ...] = ()
-        for place, model in enumerate(models, 1):
+        for place in range(len(models)):
+            model, has_fallback = models[place], place + 1 < len(models)
             lane = self._lanes[model]
-            has_fallback = place < len(models)
             try:
                 # A model that was down gets one try, so that each call does not sit through its back-offs.
                 reply = await self._call(lane, request, 0 if lane.down and has_fallback else model.retries)
@@ -92,7 +93,7 @@ class LLMAdapter(Actor):
                 lane.down = error.code in DOWN
                 if not (lane.down and has_fallback):
                     break
-                log.warning("Falling back to %s: %s", models[place].name, error)
+                log.warning("Falling back to %s: %s", models[place + 1].name, error)
             except CallboardError:
                 raise
             except Exception as error:  # one request that cannot be written must not fail everyone's calls
@@ -160,7 +161,7 @@ class LLMAdapter(Actor):
             wait = fault.wait if (fault.wait or 0) <= MAX_WAIT else None
             gate.slow_down(sent_in_round, _backoff(gate.refusals + (sent_in_round == gate.round), wait))
             if gate.refusals > max(MAX_REFUSALS, lane.model.retries):
-                gate.turn_away(lambda: route.error(fault, number))
+                gate.turn_away(partial(route.error, fault, number))
         return fault
 
     async def _sleep(self, seconds: float) -> None:

@@ -234,7 +234,7 @@ class Supervisor(Actor):
         job.start = None
         # No deadline: a run may last for days, and every ask that it makes has its own.
         ask = job.context.run(self.system.ask, "executor", drive, None)
-        ask.add_done_callback(partial(self._parked, job))
+        ask.add_done_callback(partial(self._parked, job), context=job.context)
 
     def _parked(self, job: Job, ask: "Ask[Parked]") -> None:
         run_id, error = job.lease.run_id, ask.exception()
