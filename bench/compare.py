@@ -53,11 +53,11 @@ TABLE = {
     "burst": Row("The same, all durable", "seconds", DURABLE, 2.5, also=("peak_mb", "commits")),
     "growth": Row("CPU a step, 200 turns against 20", "ratio", DURABLE, at_most=1.5, also=("short_ms", "long_ms")),
     "stored": Row("KB stored after 200 one-call turns", "kb", (*DURABLE, "openai-agents"), at_most=400),
-    "waiting": Row("KB of memory a waiting run", "kb", FRAMEWORKS, at_most=10),
+    "waiting-no-storage": Row("KB of memory a waiting run", "kb", FRAMEWORKS, at_most=10, ours="waiting"),
     "asks": Row("Actor asks a second", "asks_per_s", ("autogen",), 20),
     "import": Row("Import and construct, ms", "ready_ms", FRAMEWORKS, 1, also=("answer_ms",)),
 }
-WITH_BARE = ("no-storage", "cpu", "burst-no-storage", "waiting", "import")
+WITH_BARE = ("no-storage", "cpu", "burst-no-storage", "waiting-no-storage", "import")
 
 
 def entrants(name, peers):

@@ -25,6 +25,10 @@ def _burst(lab: Lab, scale: Scale, store: bool = True) -> Figures:
     return lab.measure("throughput", work, store=store, at_once=scale.crowd, seconds=0)
 
 
+def _waiting(lab: Lab, scale: Scale, store: bool = True) -> Figures:
+    return lab.measure("waiting", http=False, store=store, at_once=scale.crowd * 3)
+
+
 ROWS: dict[str, Callable[[Lab, Scale], Figures]] = {
     "durable": lambda lab, scale: lab.measure("throughput", scale.work, seconds=scale.seconds),
     "no-storage": lambda lab, scale: lab.measure("throughput", scale.work, store=False, seconds=scale.seconds),
@@ -33,7 +37,8 @@ ROWS: dict[str, Callable[[Lab, Scale], Figures]] = {
     "burst-no-storage": lambda lab, scale: _burst(lab, scale, store=False),
     "growth": _growth,
     "stored": lambda lab, scale: lab.measure("stored", Work(scale.long_run, 1)),
-    "waiting": lambda lab, scale: lab.measure("waiting", http=False, store=False, at_once=scale.crowd * 3),
+    "waiting": _waiting,
+    "waiting-no-storage": lambda lab, scale: _waiting(lab, scale, store=False),
     "asks": lambda lab, scale: lab.measure("asks", at_once=10, seconds=scale.seconds / 4),
     "import": lambda lab, scale: lab.measure("start_up", store=False),
 }
