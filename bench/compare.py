@@ -93,14 +93,14 @@ def main():
     parser.add_argument("--chart", type=Path, help="draw the throughput rows here, as SVG")
     given = parser.parse_args()
     scale = Scale(seconds=0.2, crowd=50, long_run=20) if given.small else Scale(seconds=given.seconds)
-    jobs = dict.fromkeys(job for name in given.rows for job in entrants(name, given.peers))
+    jobs = {job: TABLE[name].figure for name in given.rows for job in entrants(name, given.peers)}
     samples = defaultdict(list)
     with bench_lab() as lab:
         labs = {who: lab if who == "callboard" else peer_lab(lab, who) for who in {who for who, _ in jobs}}
         for repetition in range(1 if given.small else given.repeat):
-            for who, name in jobs:
+            for (who, name), figure in jobs.items():
                 samples[who, name].append(got := ROWS[name](labs[who], scale))
-                print(f"[{repetition + 1}] {name}, {who}: {got[TABLE[name].figure]:,.2f}", file=sys.stderr)
+                print(f"[{repetition + 1}] {name}, {who}: {got[figure]:,.2f}", file=sys.stderr)
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(machine)
     results = {}
