@@ -19,6 +19,7 @@ NOT_AN_OBJECT = Failure(
     code="invalid_arguments",
     message=f"The arguments are not a valid JSON object nested at most {MAX_DEPTH} deep, so this call did not run.",
 )
+REJECTED = "This call was rejected and did not run."
 REPEATING = (
     "You have made the same call several times and got the same result each time. "
     "Try something else or give your answer; if you keep repeating it, the run will be stopped."
@@ -49,7 +50,7 @@ def result_text(result: ToolResult) -> str:
     if result.shown is not None:
         text = cut(text, result.shown, result.call_id)
     if result.status == "error":
-        return f"Error: {text}"
+        return text if result.code == "rejected" else f"Error: {text}"
     if result.check is not None and not result.check.passed:
         return f"{text}\n[This result failed its check: {result.check.reason}]"
     return text

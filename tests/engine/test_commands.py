@@ -45,7 +45,17 @@ async def test_each_call_of_a_turn_is_decided_alone_across_restarts(store):
         assert (await run.result()).output == "done"
         assert [event.payload["by"] for event in await of_type(run, "decision")] == ["ann", None]
     assert ledger == [5, 200]
-    assert results_seen(agent)[2].endswith("Over the limit.")
+    assert results_seen(agent)[2] == "Over the limit."
+
+
+async def test_a_rejection_with_no_reason_says_that_the_call_did_not_run():
+    pay, _ = payments(approval=True)
+    agent = agent_with(call("pay", amount=5), "done", tools=[pay])
+    async with Runtime([agent], store=":memory:") as runtime:
+        run = await runtime.start(agent, "Pay")
+        await run.reject((await run.result()).pending[0].id)
+        await run.result()
+    assert results_seen(agent) == ["This call was rejected and did not run."]
 
 
 async def test_the_first_decision_wins_and_repeating_it_succeeds(store):

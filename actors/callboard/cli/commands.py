@@ -33,7 +33,7 @@ def approve(run_id: RunId, call_id: CallId, by: By = None, app_file: App = None,
 def reject(
     run_id: RunId,
     call_id: CallId,
-    reason: Annotated[str, typer.Option(help="The model reads this.")] = "none given",
+    reason: Annotated[str, typer.Option(help="The model reads this.")] = "",
     by: By = None,
     app_file: App = None,
     store: Store = DEFAULT_STORE,

@@ -80,11 +80,11 @@ class Run(Generic[T]):
         await self._command(Approve(call_id=checked_id(call_id, "call_id"), by=optional_id(by, "by")))
 
     async def reject(self, call_id: str, reason: str = "", *, by: Id | None = None) -> None:
-        """Refuse a held call. The model reads the reason."""
+        """Refuse a held call. The model gets the reason, unchanged, as the call's result."""
         await self._command(
             Reject(
                 call_id=checked_id(call_id, "call_id"),
-                reason=as_text(plain(reason or "none given")),
+                reason=as_text(plain(reason or "")),
                 by=optional_id(by, "by"),
             )
         )

@@ -55,7 +55,7 @@ class Approval(Body):
 
 
 class Rejection(Approval):
-    reason: str = Field("none given", description="The model reads this.")
+    reason: str = Field("", description="The model reads this.")
 
 
 class Resolution(Approval):

@@ -82,7 +82,7 @@ def _vote(call: CallState, command: Approve | Reject, is_open: bool) -> list[ev.
     decided = ev.Decided(call_id=call.id, approved=approved, by=command.by)
     if isinstance(command, Approve):
         return [decided]
-    text = f"This call was rejected and did not run. Reason: {command.reason}"
+    text = command.reason if command.reason.strip() else wording.REJECTED
     return [decided, ev.ToolResult(call_id=call.id, status="error", code="rejected", output=text)]
 
 
