@@ -6,9 +6,12 @@ from typing import Any, Literal
 
 from callboard.kernel import System
 from callboard.spec.model import Model
+from callboard_protocol.base import trusted
 from callboard_protocol.codec import clean
 from callboard_protocol.messages.feed import Delta
 from callboard_protocol.messages.llm import Complete
+
+_delta = trusted(Delta)
 
 
 class Attempt:
@@ -37,7 +40,7 @@ class Attempt:
 
     def _tell(self, kind: Literal["token", "reasoning", "reset"], text: str) -> None:
         request = self.request
-        delta = Delta(run_id=request.run_id, step=request.step, seq=request.seq, kind=kind, text=text)
+        delta = _delta(run_id=request.run_id, step=request.step, seq=request.seq, kind=kind, text=text)
         self.system.tell("feed", delta)
 
 

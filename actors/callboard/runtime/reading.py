@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import ChatMessage, Definition
 from callboard_protocol.errors import NotFound
 from callboard_protocol.fold import fold
@@ -90,6 +91,9 @@ async def request(engine: Engine, run_id: str, seq: int) -> Complete:
     )
 
 
+_event = trusted(ev.Event)
+
+
 class EventStream:
     """Stored events in order, each once, with live deltas between them.
 
@@ -118,7 +122,7 @@ class EventStream:
                     for item in watcher.take():
                         for event in self._live(item):
                             yield event
-                        if isinstance(item, Entry) and item.seq > self._seq:
+                        if type(item) is Entry and item.seq > self._seq:
                             watcher.stale = True
                 if not watcher.stale:
                     await watcher.changed()
@@ -142,16 +146,17 @@ class EventStream:
                     await self._engine.supervisor.attend(head.root_id)
 
     def _live(self, item: Entry | Delta) -> Iterator[ev.Event]:
-        if isinstance(item, Entry):
+        if isinstance(item, Delta):
+            if not self._muted and self._answered.get(step := item.step, 0) < item.seq:
+                self._streaming.add(step)
+                yield self._delta(step, item.kind, item.text)
+        else:
             self._muted = False
             for line in decode_lines(item.events):
                 yield from self._stored(line)
-        elif not self._muted and self._answered.get(item.step, 0) < item.seq:
-            self._streaming.add(item.step)
-            yield self._delta(item.step, item.kind, item.text)
 
     def _delta(self, step: str, kind: str, text: str) -> ev.Event:
-        return ev.Event(
+        return _event(
             run_id=self._run_id,
             session_id=self._session_id,
             step=step,

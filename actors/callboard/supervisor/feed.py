@@ -37,10 +37,10 @@ class Watcher:
         self._changed = asyncio.Event()
 
     def push(self, item: Entry | Delta) -> None:
-        self.buffered_chars += len(item.events if isinstance(item, Entry) else item.text)
+        self.buffered_chars += len(item.text if isinstance(item, Delta) else item.events)
         last = self.buffer[-1] if len(self.buffer) >= MERGE_FROM else None
         if (
-            isinstance(last, Delta)
+            type(last) is Delta
             and isinstance(item, Delta)
             and (last.seq, last.kind) == (item.seq, item.kind)
             and len(last.text) < MERGED_CHARS
