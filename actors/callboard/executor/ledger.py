@@ -1,7 +1,6 @@
 """A family's state, and the events that have been folded into it but not yet stored."""
 
 import time
-from collections import defaultdict
 from functools import lru_cache
 
 from pydantic_core import PydanticSerializationError
@@ -26,7 +25,7 @@ class Ledger:
         self.family = family
         self.blobs: tuple[Blob, ...] = ()
         self.handled: tuple[int, ...] = ()
-        self._lines: defaultdict[RunState, list[str]] = defaultdict(list)
+        self._lines: dict[RunState, list[str]] = {}
         self._statuses = {run.id: run.status for run in family.runs.values()}
         self._unknown = tuple(family.unknown)
         self.tick()
@@ -50,7 +49,7 @@ class Ledger:
             fact = type(fact).model_validate(plain(fact))
             line = encode_line(run.seq, stamp, step_id, fact)
         APPLY[type(fact)](self.family, run, step, fact, self.now)
-        self._lines[run].append(line)
+        self._lines.setdefault(run, []).append(line)
 
     def begin_child(self, start: ev.RunStart) -> RunState:
         child = begin(self.family, start, self.now).runs[start.run_id]

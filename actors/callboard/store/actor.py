@@ -110,7 +110,7 @@ class StateStore(Actor):
 
     @handles
     def read_family(self, message: msg.ReadFamily) -> Awaitable[Any]:
-        return self._reads.run(lambda: reads.family(message))
+        return self._reads.submit(reads.families, message)
 
     @handles
     def read_session(self, message: msg.ReadSession) -> Awaitable[Any]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from callboard_protocol.base import trusted
 from callboard_protocol.errors import NotFound, StoreError
 from callboard_protocol.events import EVENT_VERSION
 from callboard_protocol.messages.sharing import Postpone, Seize, TakeDue
 from callboard_protocol.messages.store import Claim, Disown, Lease
 
 from .database import Job, Sql, over
+
+_lease = trusted(Lease)
 
 
 def _due(message: Claim | TakeDue, now: float) -> Sql:
@@ -36,7 +39,7 @@ def claim(message: Claim, owner: str, now: float) -> Job[tuple[Lease, ...]]:
         " AND owner IS NULL RETURNING position, id, agent, epoch, crashed",
         (owner, *wanted.parameters),
     )
-    return tuple(Lease(run_id=row[1], agent=row[2], epoch=row[3], crashed=row[4]) for row in sorted(map(tuple, rows)))
+    return tuple(_lease(run_id=r[1], agent=r[2], epoch=r[3], crashed=bool(r[4])) for r in sorted(map(tuple, rows)))
 
 
 def take_due(message: TakeDue, now: float) -> Job[tuple[str, ...]]:

@@ -1,5 +1,8 @@
 """Reading runs, journals and blobs."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from callboard_protocol.errors import Invalid, NotFound
 from callboard_protocol.messages import store as msg
 
@@ -13,12 +16,12 @@ _SEQ = "(SELECT max(seq) FROM journal WHERE journal.run_id = runs.id)"
 _MAIL = "coalesce((SELECT min(inbox.id) FROM inbox WHERE inbox.root_id = runs.root_id), 0)"
 _POSITION = "(SELECT position FROM runs WHERE id = ?)"
 _ROW = tuple(msg.RunRow.model_fields)
-_FAMILY = f"""SELECT root_id, (SELECT group_concat(events, '') FROM (
+_FAMILY = f"""SELECT runs.id, root_id, (SELECT group_concat(events, '') FROM (
     SELECT events FROM runs kin JOIN journal ON run_id = kin.id
     WHERE kin.session_id = runs.session_id AND kin.root_id = runs.root_id ORDER BY kin.position, seq
 ) entries), {_MAIL}, EXISTS (
     SELECT 1 FROM runs earlier WHERE earlier.session_id = runs.session_id AND earlier.position < runs.position
-) FROM runs WHERE id = ?"""
+) FROM batch JOIN runs ON runs.id = batch.id"""
 # The last seq of a page: it takes appends one by one until it has enough of them, or enough text.
 _PAGE_END = f"""WITH RECURSIVE page(last, chars, taken) AS (
     SELECT CAST(? AS bigint), CAST(0 AS bigint), 0
@@ -59,12 +62,13 @@ def events(message: msg.ReadEvents) -> Job[msg.Page]:
     return msg.Page(head=now, events=text)
 
 
-def family(message: msg.ReadFamily) -> Job[msg.Snapshot]:
-    found = yield Sql(_FAMILY, (message.run_id,))
-    if not found:
-        raise inbox.no_such_run(message.run_id)
-    [(root_id, text, mail, later)] = found
-    return msg.Snapshot(events=text, mail=(yield from inbox.read(root_id)) if mail else (), first=not later)
+def families(messages: Sequence[msg.ReadFamily], owner: str, now: float) -> Job[list[Any]]:
+    """Many at once, since a recovery asks for all the runs that it has claimed."""
+    found = {}
+    for run_id, root_id, text, mail, later in (yield over("id text", [(one.run_id,) for one in messages], _FAMILY)):
+        letters = (yield from inbox.read(root_id)) if mail else ()
+        found[run_id] = msg.Snapshot(events=text, mail=letters, first=not later)
+    return [found.get(one.run_id) or inbox.no_such_run(one.run_id) for one in messages]
 
 
 def session(message: msg.ReadSession) -> Job[msg.Snapshot]:

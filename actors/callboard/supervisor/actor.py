@@ -35,7 +35,7 @@ from ..kernel import Actor, Ask, handles
 log = logging.getLogger("callboard")
 
 POLL_INTERVAL = 0.05
-CLAIM_BATCH = 500
+CLAIM_BATCH = 100
 MAX_CONTEXTS = 1_024
 RELEASE_GRACE = 5.0
 RETRY_DELAY = 1.0
@@ -56,20 +56,21 @@ class Job:
         self.timer: asyncio.TimerHandle | None = None
         """For the run's deadline, while it waits in the queue."""
         self.outcome: Outcome | None = None
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: tuple[asyncio.Future[None], ...] = ()
 
     async def wait(self) -> None:
         """Until this runtime lets go of the run."""
         if not self.ended:
-            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters += (waiter,)
             try:
                 await waiter
             except asyncio.CancelledError:
-                self._waiters = [other for other in self._waiters if other is not waiter]
+                self._waiters = tuple(other for other in self._waiters if not other.done())
                 raise
 
     def notify(self, error: CallboardError | None = None) -> None:
-        waiters, self._waiters = self._waiters, []
+        waiters, self._waiters = self._waiters, ()
         for waiter in waiters:
             if waiter.done():
                 continue
@@ -92,6 +93,7 @@ class Supervisor(Actor):
         self._arriving: dict[str, int] = {}
         """Runs that the store may be about to give us, with how many asks are out for each."""
         self._starting = 0
+        self._driven: dict[Ask[Parked], Job] = {}
         self._contexts: OrderedDict[str, contextvars.Context] = OrderedDict()
         self._in_doubt = False
         self._backlog = False
@@ -234,9 +236,11 @@ class Supervisor(Actor):
         job.start = None
         # No deadline: a run may last for days, and every ask that it makes has its own.
         ask = job.context.run(self.system.ask, "executor", drive, None)
-        ask.add_done_callback(partial(self._parked, job), context=job.context)
+        self._driven[ask] = job
+        ask.add_done_callback(self._parked, context=job.context)
 
-    def _parked(self, job: Job, ask: "Ask[Parked]") -> None:
+    def _parked(self, ask: "Ask[Parked]") -> None:
+        job = self._driven.pop(ask)
         run_id, error = job.lease.run_id, ask.exception()
         self.active -= not job.clerk
         if error is None:
