@@ -18,7 +18,7 @@ import tempfile
 import time
 from collections import deque
 from contextlib import AsyncExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -326,16 +326,18 @@ def runs(base):
 def tokens(base):
     from venvs import offline_env, python_for  # not at the top, since peers run this file too
 
-    def measure(name):
-        command = [sys.executable if name == "callboard" else python_for(name), __file__, "--stream", name, base]
+    def measure(name, count):
+        python = sys.executable if name == "callboard" else python_for(name)
+        command = [python, __file__, "--stream", name, base, str(count)]
         done = subprocess.run(command, env=offline_env(), capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{name} failed:\n{done.stderr}")
         return float(done.stdout.split()[-1])
 
-    cost = medians({name: lambda name=name: measure(name) for name in ["callboard", *FRAMEWORKS]}, 3)
-    for name, micros in cost.items():
-        print(f"{name:18}{micros:8.1f} µs a token  {micros / cost['callboard']:.1f}× Callboard")
+    for count in (1000, 5000):  # each figure includes its share of the run's own cost
+        cost = medians({name: partial(measure, name, count) for name in ["callboard", *FRAMEWORKS]}, 3)
+        for name, micros in cost.items():
+            print(f"{name:18}{micros:8.1f} µs a token of {count:,}  {micros / cost['callboard']:.1f}× Callboard")
 
 
 def length(base):
@@ -380,7 +382,8 @@ def main(arguments):
     if arguments[:1] == ["--serve"]:
         uvloop.run(serve())
     elif arguments[:1] == ["--stream"]:
-        print(uvloop.run(token_cost(arguments[1], arguments[2], 1000, 5)))
+        _, name, base, count = arguments
+        print(uvloop.run(token_cost(name, base, int(count), 5000 // int(count))))
     elif set(arguments) - set(parts):
         sys.exit(__doc__)
     else:

@@ -120,10 +120,14 @@ class EventStream:
                     watcher.overflowed, self._muted = False, True
                 while self._session_id and watcher.buffer:
                     for item in watcher.take():
-                        for event in self._live(item):
+                        if isinstance(item, Delta):
+                            if not self._muted and self._answered.get(step := item.step, 0) < item.seq:
+                                self._streaming.add(step)
+                                yield self._delta(step, item.kind, item.text)
+                            continue
+                        for event in self._committed(item):
                             yield event
-                        if type(item) is Entry and item.seq > self._seq:
-                            watcher.stale = True
+                        watcher.stale |= item.seq > self._seq
                 if not watcher.stale:
                     await watcher.changed()
                     continue
@@ -145,15 +149,10 @@ class EventStream:
                 elif head.mail:
                     await self._engine.supervisor.attend(head.root_id)
 
-    def _live(self, item: Entry | Delta) -> Iterator[ev.Event]:
-        if isinstance(item, Delta):
-            if not self._muted and self._answered.get(step := item.step, 0) < item.seq:
-                self._streaming.add(step)
-                yield self._delta(step, item.kind, item.text)
-        else:
-            self._muted = False
-            for line in decode_lines(item.events):
-                yield from self._stored(line)
+    def _committed(self, entry: Entry) -> Iterator[ev.Event]:
+        self._muted = False
+        for line in decode_lines(entry.events):
+            yield from self._stored(line)
 
     def _delta(self, step: str, kind: str, text: str) -> ev.Event:
         return _event(
