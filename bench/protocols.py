@@ -383,7 +383,7 @@ def main(arguments):
         uvloop.run(serve())
     elif arguments[:1] == ["--stream"]:
         _, name, base, count = arguments
-        print(uvloop.run(token_cost(name, base, int(count), 5000 // int(count))))
+        print(uvloop.run(token_cost(name, base, int(count), 20_000 // int(count))))
     elif set(arguments) - set(parts):
         sys.exit(__doc__)
     else:

@@ -38,20 +38,20 @@ class Watcher:
 
     def push(self, item: Entry | Delta) -> None:
         self.buffered_chars += len(item.text if isinstance(item, Delta) else item.events)
-        last = self.buffer[-1] if len(self.buffer) >= MERGE_FROM else None
-        if (
-            type(last) is Delta
-            and isinstance(item, Delta)
-            and (last.seq, last.kind) == (item.seq, item.kind)
-            and len(last.text) < MERGED_CHARS
-        ):
-            self.buffer[-1] = item.model_copy(update={"text": last.text + item.text})
-        else:
+        if len(self.buffer) < MERGE_FROM or not self._merged(item):
             self.buffer.append(item)
         if len(self.buffer) > MAX_BUFFERED or self.buffered_chars > MAX_BUFFERED_CHARS:
             self.take()
             self.stale = self.overflowed = True
         self._changed.set()
+
+    def _merged(self, item: Entry | Delta) -> bool:
+        last = self.buffer[-1]
+        if type(last) is not Delta or type(item) is not Delta:
+            return False
+        if fits := (last.seq, last.kind) == (item.seq, item.kind) and len(last.text) < MERGED_CHARS:
+            self.buffer[-1] = item.model_copy(update={"text": last.text + item.text})
+        return fits
 
     def take(self) -> deque[Entry | Delta]:
         items, self.buffer, self.buffered_chars = self.buffer, deque(), 0
