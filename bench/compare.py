@@ -17,6 +17,7 @@ from lab import bench_lab, options, peer_lab, verdict
 from venvs import PEERS
 
 from callboard.cli.benchmark.chart import bar_charts
+from callboard.cli.benchmark.harness import MeasurementFailed
 from callboard.cli.benchmark.rows import ROWS, Scale
 
 DURABLE = ("agno", "langgraph", "dbos")
@@ -99,13 +100,18 @@ def main():
         labs = {who: lab if who == "callboard" else peer_lab(lab, who) for who in {who for who, _ in jobs}}
         for repetition in range(1 if given.small else given.repeat):
             for (who, name), figure in jobs.items():
-                samples[who, name].append(got := ROWS[name](labs[who], scale))
-                print(f"[{repetition + 1}] {name}, {who}: {got[figure]:,.2f}", file=sys.stderr)
+                try:
+                    samples[who, name].append(got := ROWS[name](labs[who], scale))
+                    print(f"[{repetition + 1}] {name}, {who}: {got[figure]:,.2f}", file=sys.stderr)
+                except MeasurementFailed as failure:
+                    if who == "callboard":
+                        raise
+                    print(f"[{repetition + 1}] {name}, {who} FAILED, and is left out: {str(failure).splitlines()[-1]}")
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(machine)
     results = {}
     for name in given.rows:
-        taken = {job[0]: samples[job] for job in entrants(name, given.peers)}
+        taken = {job[0]: samples[job] for job in entrants(name, given.peers) if samples[job]}
         medians = {who: {k: statistics.median(one[k] for one in got) for k in got[0]} for who, got in taken.items()}
         results[name] = {"medians": medians, "repetitions": taken}
         show(TABLE[name], medians)
@@ -118,7 +124,8 @@ def main():
 
 
 def ranked(medians):
-    return dict(sorted(((who, got["runs_per_s"]) for who, got in medians.items()), key=lambda pair: -pair[1]))
+    rates = {who: got["runs_per_s"] for who, got in medians.items() if who != "bare"}
+    return dict(sorted(rates.items(), key=lambda pair: -pair[1]))
 
 
 if __name__ == "__main__":
