@@ -176,7 +176,7 @@ async def test_the_inbox_decides_and_resolves(open_site, page):
     await visit(page, site, f"runs/{run.id}")
     await page.get_by_label("Reason").fill("too much")
     await button(page, "Reject").click()
-    await expect(page.locator(".caption")).to_contain_text("Reason: too much")
+    await expect(page.locator(".caption")).to_contain_text("The run answers: too much")
 
 
 async def test_hostile_text_stays_text_on_every_page(open_site, page):
