@@ -50,7 +50,7 @@ def result_text(result: ToolResult) -> str:
     if result.shown is not None:
         text = cut(text, result.shown, result.call_id)
     if result.status == "error":
-        return text if result.code == "rejected" else f"Error: {text}"
+        return f"Error: {text}"
     if result.check is not None and not result.check.passed:
         return f"{text}\n[This result failed its check: {result.check.reason}]"
     return text

@@ -5,7 +5,20 @@ import contextlib
 
 import pytest
 
-from callboard import Agent, Conflict, Deferred, ModelError, NotFound, Plan, RunFailed, Runtime, Step, ToolContext, tool
+from callboard import (
+    Agent,
+    Conflict,
+    Deferred,
+    ModelError,
+    NotFound,
+    Plan,
+    RunFailed,
+    Runtime,
+    Step,
+    ToolContext,
+    ToolError,
+    tool,
+)
 from callboard.testing import call
 from tests.support import Gate, agent_with, assert_valid, journal, of_type, raw_call, requests_of, results_seen, until
 
@@ -56,6 +69,16 @@ async def test_a_rejection_with_no_reason_says_that_the_call_did_not_run():
         await run.reject((await run.result()).pending[0].id)
         await run.result()
     assert results_seen(agent) == ["This call was rejected and did not run."]
+
+
+async def test_a_tools_own_error_is_not_taken_for_a_rejection():
+    def pay():
+        raise ToolError("No funds.", code="rejected")
+
+    agent = agent_with(call("pay"), "done", tools=[pay])
+    async with Runtime([agent], store=":memory:") as runtime:
+        await runtime.run(agent, "Pay")
+    assert results_seen(agent) == ["Error: No funds."]
 
 
 async def test_the_first_decision_wins_and_repeating_it_succeeds(store):

@@ -65,9 +65,10 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
     if fact.pins:
         family.pins |= fact.pins
     if "#" not in call.id:  # proposed by a model, not by a plan
+        is_rejection = call.approved is False and fact.code == "rejected"  # a tool may use that code too
         call.message = new_message(
             role="tool",
-            content=wording.result_text(fact),
+            content=fact.output if is_rejection else wording.result_text(fact),
             files=fact.files,
             call_id=call.id,
             name=call.name,
