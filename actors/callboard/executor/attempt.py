@@ -123,9 +123,10 @@ class Attempt:
         if outcome.status == "deferred":
             return ev.ToolDeferred(call_id=call.id, note=outcome.output)
         files: tuple[FileRef, ...] = ()
-        for file in outcome.files:
-            files += (file.ref,)
-            self.live.ledger.blobs += (Blob(session_id=self.run.start.session_id, hash=file.ref.hash, data=file.data),)
+        if given := outcome.files:
+            session_id = self.run.start.session_id
+            files = tuple(file.ref for file in given)
+            self.live.ledger.blobs += tuple(Blob(session_id=session_id, hash=f.ref.hash, data=f.data) for f in given)
         return _result(
             call_id=call.id,
             status=outcome.status,

@@ -178,7 +178,7 @@ async def _call(
             turn=run.replies,
             **fields,
         )
-        del fields, asked
+        del fields, asked  # not to be held through the wait
         try:
             reply = await live.host.ask("llm", request, BACKSTOP)
         except CallboardError as error:

@@ -82,7 +82,7 @@ class LLMAdapter(Actor):
         if not models:
             raise NotFound(f"no model is known for the agent {request.agent!r}")
         failures: tuple[ModelError, ...] = ()
-        for place in range(len(models)):
+        for place in range(len(models)):  # `enumerate` would hold three more objects through every call
             model, has_fallback = models[place], place + 1 < len(models)
             lane = self._lanes[model]
             try:

@@ -20,6 +20,8 @@ from callboard_protocol.transitions import ENDED
 from ..executor.context import to_summarise
 from .engine import Engine
 
+_event = trusted(ev.Event)
+
 
 async def load(engine: Engine, run_id: str, at: int | None = None) -> tuple[Family, tuple[Mail, ...]]:
     """A run's family, now or as it was at one of the run's events."""
@@ -89,9 +91,6 @@ async def request(engine: Engine, run_id: str, seq: int) -> Complete:
             "stream": run.start.stream,
         }
     )
-
-
-_event = trusted(ev.Event)
 
 
 class EventStream:

@@ -39,7 +39,6 @@ FILE_SIZE_AS_TEXT = 4000
 EMPTY = "(empty)"
 """Stands in for a user's empty message where the provider refuses one."""
 
-
 _serials = itertools.count()
 
 
