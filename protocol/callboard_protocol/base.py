@@ -49,7 +49,7 @@ def _sharing_keys(values: dict[str, Any]) -> dict[str, Any]:
         instance = holder()
         for name, value in values.items():
             setattr(instance, name, value)
-    return vars(instance).copy()
+    return dict.copy(vars(instance))
 
 
 class Message(Frozen, Generic[R]):
