@@ -1,61 +1,109 @@
-"""The two bases of every protocol type."""
+"""The bases of every protocol type."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING
+from functools import cache
+from operator import attrgetter
+from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+from pydantic_core import SchemaSerializer, SchemaValidator
 
 R = TypeVar("R")
 P = ParamSpec("P")
-F = TypeVar("F", bound=BaseModel)
-_SLOTS = "__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
+S = TypeVar("S", bound="Slim")
+
+_CONFIG = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Frozen(BaseModel):
     """An immutable value that has one JSON form."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = _CONFIG | {"frozen": True}
 
 
-def trusted(model: Callable[P, F]) -> Callable[P, F]:
-    """A constructor that skips validation, for the hot path, where every value already has its field's type.
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(Field,))
+class _Dataclasses(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
+        kind: type[Any] = super().__new__(cls, name, bases, namespace)
+        if "__slots__" in namespace:
+            return kind
+        return dataclass(kind, frozen=True, slots=True, kw_only=True, eq=False, repr=False, config=_CONFIG)
 
-    It takes a third of the time of the real one and, unlike `model_construct`, no more for unused fields.
+
+class Slim(metaclass=_Dataclasses):
+    """The same as `Frozen`, for values that are made at every step of a run.
+
+    Each subclass is a pydantic dataclass with slots, which takes half the memory of a model and is three times
+    as quick to make and to read. What they all share is written here, since generating it slows the import.
     """
-    kind = cast(type[F], model)
-    defaults = _sharing_keys({name: field.default for name, field in kind.model_fields.items()})
-    names = set(defaults)
-    new = object.__new__
-    set_values, set_names, set_extra, set_private = (vars(BaseModel)[slot].__set__ for slot in _SLOTS)
 
-    def construct(*_: P.args, **fields: P.kwargs) -> F:
-        made = new(kind)
-        set_values(made, defaults | fields)
-        set_names(made, names)
-        set_extra(made, None)
-        set_private(made, None)
-        return made
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __pydantic_serializer__: ClassVar[SchemaSerializer]
+    __pydantic_validator__: ClassVar[SchemaValidator]
 
-    return construct
+    @classmethod
+    def model_validate(cls, value: Any) -> Self:
+        return cast(Self, cls.__pydantic_validator__.validate_python(value))
+
+    @classmethod
+    def model_validate_json(cls, text: str | bytes, **options: Any) -> Self:
+        return cast(Self, cls.__pydantic_validator__.validate_json(text, **options))
+
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        return cast(dict[str, Any], self.__pydantic_serializer__.to_python(self, **options))
+
+    def model_dump_json(self, **options: Any) -> str:
+        return self.__pydantic_serializer__.to_json(self, **options).decode()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None) -> Self:
+        return dataclasses.replace(self, **update or {})
+
+    def __eq__(self, other: object) -> bool:
+        values = _getter(type(self))
+        return type(other) is type(self) and values(self) == values(other)
+
+    def __hash__(self) -> int:
+        return hash(_getter(type(self))(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names(type(self)))})"
 
 
-def _sharing_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """An equal dict whose copies share one table of keys, and so take a third of the memory.
-
-    CPython makes such a dict only as an instance's own, and trims its spare room with each new instance.
-    """
-    holder = type("Holder", (), {})
-    for _ in range(32):
-        instance = holder()
-        for name, value in values.items():
-            setattr(instance, name, value)
-    return dict.copy(vars(instance))
-
-
-class Message(Frozen, Generic[R]):
+class Message(Slim, Generic[R]):
     """Something that one actor asks or tells another. `R` is the type of the reply.
 
     The tag names the message on the wire, so a class can be renamed freely.
     """
 
     tag: ClassVar[str]
+
+
+def names(kind: type[Slim]) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+@cache
+def _getter(kind: type[Slim]) -> Callable[[object], object]:
+    return attrgetter("__class__", *names(kind))
+
+
+def trusted(constructor: Callable[P, S]) -> Callable[P, S]:
+    """A constructor that skips validation, for the hot path, where every value already has its field's type.
+
+    It fills in a twin of the class that is not frozen, then changes the class. Like a dataclass's own methods it
+    is compiled from text, since a loop over the fields takes five times as long.
+    """
+    kind = cast(type[S], constructor)
+    thawed = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
+    scope: dict[str, Any] = {"_twin": type(kind.__name__, (kind,), {"__slots__": (), **thawed}), "_kind": kind}
+    body = "".join(f"_new.{name} = {name}; " for name in names(kind))
+    exec(
+        f"def construct(*, {', '.join(names(kind))}): _new = _twin(); {body}_new.__class__ = _kind; return _new", scope
+    )
+    fields = dataclasses.fields(kind)
+    scope["construct"].__kwdefaults__ = {one.name: one.default for one in fields if one.default is not MISSING}
+    return cast(Callable[P, S], scope["construct"])

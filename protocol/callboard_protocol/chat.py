@@ -1,13 +1,11 @@
 """A conversation with a model, in no provider's dialect."""
 
-import copy
 import json
 import re
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from .base import Frozen, trusted
+from .base import Frozen, Slim, trusted
 from .codec import MAX_DEPTH, clean, digest, loads, plain
 
 _EXPONENT = re.compile(r"\d[eE]").search
@@ -15,7 +13,7 @@ _EXPONENT = re.compile(r"\d[eE]").search
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 
 
-class Usage(Frozen):
+class Usage(Slim):
     """`input_tokens` includes those read from or written to a cache; `output_tokens` includes reasoning."""
 
     input_tokens: int = 0
@@ -48,7 +46,7 @@ class File(Frozen):
         return FileRef(hash=digest(self.data), media_type=self.media_type, size=len(self.data), name=self.name)
 
 
-class ToolCall(Frozen):
+class ToolCall(Slim):
     id: str = ""
     name: str
     arguments: str = ""
@@ -57,7 +55,7 @@ class ToolCall(Frozen):
     """Provider state that must go back with this call."""
 
 
-class Reply(Frozen):
+class Reply(Slim):
     """What one model call gave."""
 
     text: str = ""
@@ -72,9 +70,12 @@ class Reply(Frozen):
     usage: Usage = Usage()
 
 
-class ChatMessage(Frozen):
-    # What is derived from a message may be kept in its `__dict__`, under a name that starts with an underscore.
+class _Encodable(Slim):
+    __slots__ = ("encodings",)
+    """Unset at first. Whoever encodes the value may keep the result here, in a dict; no copy inherits it."""
 
+
+class ChatMessage(_Encodable):
     role: Literal["user", "assistant", "tool"]
     content: str = ""
     files: tuple[FileRef, ...] = ()
@@ -90,16 +91,11 @@ class ChatMessage(Frozen):
     name: str = ""
     is_error: bool = False
 
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """The copy keeps nothing derived, since what it was derived from may change."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return self.model_validate({**(copy.deepcopy(fields) if deep else fields), **(update or {})})
-
 
 new_message = trusted(ChatMessage)
 
 
-class ToolSpec(Frozen):
+class ToolSpec(Slim):
     """What the model and the engine know of a tool."""
 
     name: str

@@ -17,6 +17,8 @@ from typing import Any
 import pydantic_core
 from pydantic import BaseModel
 
+from .base import Slim
+
 MAX_DEPTH = 64
 # Python and JSON parsers both refuse integers of more than 4,300 digits.
 MAX_INTEGER_BITS = 14_000
@@ -105,7 +107,7 @@ def _simplify(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
-    if isinstance(value, BaseModel):
+    if isinstance(value, BaseModel | Slim):
         return value.model_dump(by_alias=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

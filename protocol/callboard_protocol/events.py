@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from .base import Frozen
+from .base import Frozen, Slim
 from .chat import ChatMessage, FileRef, Reply
 from .errors import Failure
 from .plan import Check, Plan, PlanChanges
@@ -30,14 +30,15 @@ class Event(Frozen):
     payload: dict[str, Any]
 
 
-class Fact(Frozen):
+class Fact(Slim):
     tag: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        FACTS[cls.tag] = cls
+        if "tag" in vars(cls):
+            FACTS[cls.tag] = cls
 
 
-class Limits(Frozen):
+class Limits(Slim):
     """Bounds on a run and its descendants together."""
 
     max_steps: int = 25

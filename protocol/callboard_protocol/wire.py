@@ -5,7 +5,7 @@ import json
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -106,9 +106,7 @@ def kinds() -> Mapping[str, Kind]:
 
 @cache
 def reply_type(kind: Kind) -> TypeAdapter[Any]:
-    [reply] = next(
-        args for base in kind.__mro__ if (args := getattr(base, "__pydantic_generic_metadata__", {}).get("args"))
-    )
+    [reply] = get_args(kind.__orig_bases__[0])  # type: ignore[attr-defined]
     return TypeAdapter(reply)
 
 

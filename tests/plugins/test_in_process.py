@@ -20,6 +20,7 @@ from callboard import (
 )
 from callboard.kernel import system
 from callboard.testing import call
+from callboard_protocol.base import trusted
 from callboard_protocol.chat import Reply, ToolSpec
 from callboard_protocol.messages.llm import Complete
 from callboard_protocol.messages.tools import CheckCall, ListTools, RunTool, ToolOutcome, Verdict
@@ -151,7 +152,7 @@ async def test_an_unfit_plugin_is_refused_by_name(actors, complaint):
         None,
         "text",
         ToolOutcome(),
-        Reply.model_construct(text=5),
+        trusted(Reply)(text=5),
         Reply(text="x", usage={"cost": float("nan")}),
         {"txet": "x"},
     ],
@@ -173,7 +174,7 @@ async def test_an_error_costs_only_its_own_call(error):
 
 
 async def test_awkward_values_in_a_reply_become_plain_json():
-    reply = Reply.model_construct(text="a\ud800", opaque={"n": float("nan"), "big": 2**70, "set": {1}})
+    reply = trusted(Reply)(text="a\ud800", opaque={"n": float("nan"), "big": 2**70, "set": {1}})
     async with Runtime([agent_with()], store=":memory:", actors=[Answering(hi=reply)]) as runtime:
         run = await runtime.start("agent", "hi")
         assert (await run.result()).output == "a\ufffd"

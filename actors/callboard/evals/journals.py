@@ -96,8 +96,8 @@ def _blob_keys(journal: Journal) -> Iterator[tuple[str, str]]:
     for line in journal:
         if type(line.fact) is ev.ModelRequest:
             yield "", line.fact.definition.partition(":")[0]
-        elif type(line.fact) in (ev.RunStart, ev.ToolResult):
-            yield from ((session_id, file.hash) for file in vars(line.fact)["files"])
+        elif isinstance(line.fact, ev.RunStart | ev.ToolResult):
+            yield from ((session_id, file.hash) for file in line.fact.files)
 
 
 def _status(journal: Journal) -> RunStatus:

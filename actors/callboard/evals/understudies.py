@@ -50,8 +50,9 @@ class RecordedModels(Actor):
         fact = await self._cues.answer(request.run_id, step_lane(request.step))
         if isinstance(fact, ev.ModelResponse):
             return fact.reply
-        failure = fact.error if isinstance(fact, ev.ModelFailed) else vars(fact)["reason"]
-        raise ModelError(failure.message, code=failure.code)
+        payload = fact.model_dump()
+        failure = payload.get("error") or payload["reason"]
+        raise ModelError(failure["message"], code=failure["code"])
 
 
 class RecordedTools(ToolRegistry):

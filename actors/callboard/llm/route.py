@@ -57,11 +57,22 @@ class LocalRoute(Route):
         if not isinstance(reply, Reply):
             raise ModelError(f"{self.model.name} returned {type(reply).__name__}, not a Reply")
         if not _is_plain(reply):
-            reply = Reply.model_validate(plain(reply.model_dump(exclude_unset=True)))
-        changes: dict[str, Any] = {} if reply.model else {"model": self.model.name}
+            reply = Reply.model_validate(plain(reply))
         if self.model.given_price:
-            changes["usage"] = reply.usage.model_copy(update={"cost": self.model.cost_of(reply.usage)})
-        return _reply(**vars(reply) | changes) if changes else reply
+            usage = reply.usage.model_copy(update={"cost": self.model.cost_of(reply.usage)})
+            reply = reply.model_copy(update={"usage": usage})
+        if reply.model:
+            return reply
+        return _reply(
+            text=reply.text,
+            calls=reply.calls,
+            finish=reply.finish,
+            refusal=reply.refusal,
+            reasoning=reply.reasoning,
+            opaque=reply.opaque,
+            model=self.model.name,
+            usage=reply.usage,
+        )
 
 
 def _is_plain(reply: Reply) -> bool:

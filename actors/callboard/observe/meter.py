@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from callboard_protocol import events as ev
-from callboard_protocol.base import Frozen
+from callboard_protocol.base import Frozen, names
 from callboard_protocol.chat import Usage
 from callboard_protocol.journal import Line, decode_lines
 from callboard_protocol.messages.store import ReadEvents, ReadHead
@@ -140,7 +140,7 @@ async def measure(runtime: Runtime, run_id: str) -> RunMetrics:
             end, seconds = meter.end, lines[-1].timestamp - meter.started_at
     models, tools = ([one for one in samples if one.kind == kind] for kind in ("model", "tool"))
     usages = [one.usage.model_dump(exclude_none=True) for one in models]
-    spent = {name: [usage[name] for usage in usages if name in usage] for name in Usage.model_fields}
+    spent = {name: [usage[name] for usage in usages if name in usage] for name in names(Usage)}
     return RunMetrics(
         run_id=run_id,
         status=head.status,

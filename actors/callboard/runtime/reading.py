@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterator
 
 from callboard_protocol import events as ev
 from callboard_protocol import wording
-from callboard_protocol.base import trusted
 from callboard_protocol.chat import ChatMessage, Definition
 from callboard_protocol.errors import NotFound
 from callboard_protocol.fold import fold
@@ -19,8 +18,6 @@ from callboard_protocol.transitions import ENDED
 
 from ..executor.context import to_summarise
 from .engine import Engine
-
-_event = trusted(ev.Event)
 
 
 async def load(engine: Engine, run_id: str, at: int | None = None) -> tuple[Family, tuple[Mail, ...]]:
@@ -154,7 +151,7 @@ class EventStream:
             yield from self._stored(line)
 
     def _delta(self, step: str, kind: str, text: str) -> ev.Event:
-        return _event(
+        return ev.Event(
             run_id=self._run_id,
             session_id=self._session_id,
             step=step,

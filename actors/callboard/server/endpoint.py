@@ -98,13 +98,13 @@ class Operation:
     method: str
     path: str
     handler: Callable[..., Awaitable[Any]]
-    gives: type[BaseModel] | str
+    gives: type | str
     """The shape of the answer, or its media type."""
     query: type[BaseModel] | None
     body: type[BaseModel] | None
 
     @classmethod
-    def of(cls, route: str, handler: Callable[..., Awaitable[Any]], gives: type[BaseModel] | str) -> "Operation":
+    def of(cls, route: str, handler: Callable[..., Awaitable[Any]], gives: type | str) -> "Operation":
         method, path = route.split()
         hints = get_type_hints(handler)
         return cls(method, path, handler, gives, hints.get("query"), hints.get("body"))

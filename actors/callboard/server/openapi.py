@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
 from .endpoint import Operation
 from .showing import Problem
@@ -23,13 +22,15 @@ _HEALTH = {
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
     named = (shape for one in operations for shape in (one.query, one.body, one.gives) if isinstance(shape, type))
-    shapes: list[type[BaseModel]] = [Problem, *dict.fromkeys(named)]
-    references, schemas = models_json_schema([(shape, "validation") for shape in shapes], ref_template=_REFERENCE)
+    adapters: dict[type, TypeAdapter[Any]] = {shape: TypeAdapter(shape) for shape in (Problem, *named)}
+    references, schemas = TypeAdapter.json_schemas(
+        [(shape, "validation", adapter) for shape, adapter in adapters.items()], ref_template=_REFERENCE
+    )
 
-    def content(shape: type[BaseModel] | str) -> dict[str, Any]:
+    def content(shape: type | str) -> dict[str, Any]:
         return {shape: {}} if isinstance(shape, str) else {"application/json": {"schema": reference(shape)}}
 
-    def reference(shape: type[BaseModel]) -> dict[str, Any]:
+    def reference(shape: type) -> dict[str, Any]:
         return references[shape, "validation"]
 
     paths: dict[str, Any] = {"/healthz": {"get": _HEALTH}}

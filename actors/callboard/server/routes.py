@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
 from sse_starlette.sse import AppStatus
 from starlette.responses import Response
 
@@ -38,7 +37,7 @@ OPERATIONS: list[Operation] = []
 """An id may hold a slash, so a route that ends in one comes after those that go on."""
 
 
-def route(method_and_path: str, gives: type[BaseModel] | str = "application/json") -> Callable[[Handler], Handler]:
+def route(method_and_path: str, gives: type | str = "application/json") -> Callable[[Handler], Handler]:
     def add(handler: Handler) -> Handler:
         OPERATIONS.append(Operation.of(method_and_path, handler, gives))
         return handler

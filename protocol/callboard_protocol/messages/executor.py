@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ..base import Frozen, Message
+from ..base import Message, Slim
 from ..events import RunStart
 from ..views import Outcome
 from .store import Lease
 
 
-class Parked(Frozen):
+class Parked(Slim):
     outcome: Outcome | None = None
     """Set if the root has ended."""
     claimable: bool = False

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ..base import Frozen, Message
+from ..base import Message, Slim
 from ..chat import ToolSpec
 from ..errors import Failure
 from ..plan import Check, Plan
 from .tools import RunInfo
 
 
-class Proposal(Frozen):
+class Proposal(Slim):
     """A plan, or a prompt for the model to draft one from, or why the last draft will not do."""
 
     plan: Plan | None = None

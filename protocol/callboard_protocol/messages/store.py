@@ -6,7 +6,7 @@ Events travel as the journal's own text (see `journal`), so a store need not und
 
 from typing import Literal
 
-from ..base import Frozen, Message
+from ..base import Frozen, Message, Slim
 from ..commands import Command
 from ..events import RunStart
 from ..transitions import RunStatus
@@ -50,7 +50,7 @@ class Blob(Frozen):
     data: bytes
 
 
-class Entry(Frozen):
+class Entry(Slim):
     """Consecutive events of one run."""
 
     run_id: str
@@ -72,7 +72,7 @@ class Unknown(Frozen):
     tool: str
 
 
-class Lease(Frozen):
+class Lease(Slim):
     """The right to append to a family until someone else claims it."""
 
     run_id: str

@@ -2,14 +2,14 @@
 
 from typing import Any, Literal
 
-from ..base import Frozen, Message
+from ..base import Message, Slim
 from ..chat import File, ToolSpec
 from ..commands import Resolve
 from ..errors import Failure
 from ..plan import Check
 
 
-class RunInfo(Frozen):
+class RunInfo(Slim):
     """The run on whose behalf user code is called."""
 
     run_id: str
@@ -41,7 +41,7 @@ class ListTools(Message[tuple[ToolSpec, ...]]):
     agent: str
 
 
-class Verdict(Frozen):
+class Verdict(Slim):
     """Whether a call may run, and with which arguments."""
 
     refusal: Failure | None = None
@@ -67,7 +67,7 @@ class CheckCall(Message[Verdict]):
     approved: bool = False
 
 
-class ToolOutcome(Frozen):
+class ToolOutcome(Slim):
     status: Literal["ok", "error", "unknown", "deferred"] = "ok"
     """`error` is a definite failure. `unknown` is a call that may have had its effect and gave no answer."""
     output: Any = None

@@ -39,6 +39,7 @@ FILE_SIZE_AS_TEXT = 4000
 EMPTY = "(empty)"
 """Stands in for a user's empty message where the provider refuses one."""
 
+_UNENCODED: dict[str, bytes] = {}
 _serials = itertools.count()
 
 
@@ -131,13 +132,13 @@ class Writer:
         if files is not None and not self.files_in_results:
             messages = _with_files_after_results(messages)
         memo = self._memo
-        pieces: list[Any] = [message.__dict__.get(memo) for message in messages]
+        pieces: list[Any] = [getattr(message, "encodings", _UNENCODED).get(memo) for message in messages]
         excess = place = 0
         for _ in range(pieces.count(None)):
             place = pieces.index(None, place)
             message = messages[place]
             if not message.files:
-                pieces[place] = message.__dict__[memo] = self._encode(message, message.content, ())
+                pieces[place] = self._keep(message, self._encode(message, message.content, ()))
             elif files is None:
                 return None
             else:  # not kept, because files are large
@@ -155,7 +156,7 @@ class Writer:
         """Leave out these messages' reasoning state from now on. Later replies are signed without it."""
         signed = [message for message in messages if self._state(message) is not None]
         for message in signed:
-            message.__dict__[self._memo] = encode(self.assistant(message, None))[1:-1]
+            self._keep(message, encode(self.assistant(message, None))[1:-1])
         return bool(signed)
 
     def takes(self, ref: FileRef) -> bool:
@@ -174,6 +175,10 @@ class Writer:
     def as_object(self, head: Head, schema: Schema) -> Schema:
         head.wrapped = schema.get("type") != "object"
         return schemas.wrapped(schema) if head.wrapped else schema
+
+    def _keep(self, message: ChatMessage, piece: bytes) -> bytes:
+        object.__setattr__(message, "encodings", {**getattr(message, "encodings", _UNENCODED), self._memo: piece})
+        return piece
 
     def _encode(self, message: ChatMessage, text: str, files: Sequence[Attachment]) -> bytes:
         if message.role == "tool":
