@@ -4,8 +4,9 @@ They are accumulators, changed in place so that an event costs the same however 
 upwards by id, never by reference, so a finished run is freed without the cycle collector.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal
 
 from .chat import ChatMessage, FileRef, Reply, Usage
@@ -17,6 +18,8 @@ from .transitions import RunStatus
 CallStatus = Literal["proposed", "held", "started", "deferred", "ok", "error", "unknown"]
 NO_DOUBTS: frozenset[str] = frozenset()
 SETTLED = frozenset({"ok", "error", "unknown"})
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+"""For a table that most runs never use. It is replaced, not changed, so they can all share this one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -76,7 +79,7 @@ class StepState:
     attempts: int = 0
     not_before: float = 0
     deadline: float | None = None
-    calls: list[CallState] = field(default_factory=list)
+    calls: Sequence[CallState] = ()
     """Those of the current turn; a tool or agent step has one."""
     unsettled: int = 0
     output: Any = None
@@ -113,6 +116,8 @@ class StepState:
     last_turn: Any = None
     repeats: int = 0
     handoff: str | None = None
+    window: Any = None
+    """Where a driver keeps what it has worked out from `messages`. The fold never reads it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -127,16 +132,16 @@ class RunState:
     """The one that now has the conversation."""
     seq: int = 1
     status: str = RunStatus.QUEUED
-    plans: list[PlanMade] = field(default_factory=list)
+    plans: tuple[PlanMade, ...] = ()
     steps: dict[str, StepState] = field(default_factory=dict)
     """Those of every version, so that a completed one is never forgotten."""
-    dependants: dict[str, list[StepState]] = field(default_factory=dict)
+    dependants: Mapping[str, list[StepState]] = field(default_factory=lambda: NOTHING)
     ready: dict[str, StepState] = field(default_factory=dict)
     active: dict[str, StepState] = field(default_factory=dict)
     drafting: StepState | None = None
     setback: Failure | None = None
     final: bool = False
-    briefings: dict[str, Briefing] = field(default_factory=dict)
+    briefings: Mapping[str, Briefing] = field(default_factory=lambda: NOTHING)
     imported: tuple[ChatMessage, ...] = ()
     text: str = ""
     replies: int = 0
@@ -184,7 +189,7 @@ class Family:
     runs: dict[str, RunState]
     calls: dict[str, CallState] = field(default_factory=dict)
     unknown: dict[str, CallState] = field(default_factory=dict)
-    pins: dict[str, Any] = field(default_factory=dict)
+    pins: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
     halt: Failure | None = None
     stalls: int = 0
     """Recoveries since the last reply or result."""
@@ -195,9 +200,7 @@ class Family:
     def doubts(self) -> Set[str]:
         return {call.name for call in self.unknown.values()} if self.unknown else NO_DOUBTS
 
-    def lineage(self, run: RunState) -> Iterator[RunState]:
+    def lineage(self, run: RunState) -> tuple[RunState, ...]:
         """`run`, then each of its ancestors."""
-        yield run
-        while run.start.parent_id is not None:
-            run = self.runs[run.start.parent_id]
-            yield run
+        parent_id = run.start.parent_id
+        return (run,) if parent_id is None else (run, *self.lineage(self.runs[parent_id]))

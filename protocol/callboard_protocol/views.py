@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .base import Frozen
+from .base import Frozen, Slim, names, trusted
 from .chat import Usage
 from .errors import Failure
 from .plan import Check, PlanChanges
@@ -26,7 +26,7 @@ class OpenCall(Frozen):
     """The id of the unknown call that it may be repeating."""
 
 
-class Outcome(Frozen):
+class Outcome(Slim):
     run_id: str
     session_id: str
     agent: str
@@ -40,6 +40,9 @@ class Outcome(Frozen):
     usage: Usage
     pending: tuple[OpenCall, ...] = ()
     unknown: tuple[OpenCall, ...] = ()
+
+
+_outcome = trusted(Outcome)
 
 
 class InputView(Frozen):
@@ -101,7 +104,7 @@ def outcome(family: Family, run: RunState) -> Outcome:
             (unknown if call.status == "unknown" else pending).append(_open_call(call))
     end = run.end
     unusual = run.reason if run.reason is not None and run.reason.code not in ORDINARY_PAUSES else None
-    return Outcome(
+    return _outcome(
         run_id=run.id,
         session_id=run.start.session_id,
         agent=run.agent,
@@ -134,7 +137,7 @@ def document(family: Family, run: RunState) -> RunDocument:
         current_steps=[step.id for step in run.active.values() if step.version],
         observations={step.id: step.output for step in run.steps.values() if step.version and step.observed},
         children=[member.id for member in family.runs.values() if member.start.parent_id == run.id],
-        **{name: value for name, value in summary if name in RunDocument.model_fields},
+        **{name: getattr(summary, name) for name in names(Outcome) if name in RunDocument.model_fields},
     )
 
 

@@ -24,7 +24,8 @@ from callboard_protocol.events import RunStart
 from callboard_protocol.messages.sharing import Postpone, Seize, TakeDue
 from callboard_protocol.messages.store import Create
 
-from ..supervisor.actor import POLL_INTERVAL, RELEASE_GRACE, RETRY_DELAY, Job, Supervisor
+from ..supervisor.actor import POLL_INTERVAL, RELEASE_GRACE, RETRY_DELAY, Supervisor
+from ..supervisor.job import Job
 from .settings import Temporal
 from .workflow import ACTIVITY, RunWorkflow
 

@@ -1,5 +1,6 @@
 """A call that has passed its checks: holding it for a person, starting it, and recording what came of it."""
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable
 from typing import Any
@@ -18,19 +19,21 @@ from callboard_protocol.plan import Check
 
 from ..spec.agent import Agent
 from . import children
-from .effects import STORED
+from .effects import STORED, Work
 from .live import Live
 
 _started, _result = trusted(ev.ToolStarted), trusted(ev.ToolResult)
 
 
 class Attempt:
-    __slots__ = "arguments", "call", "live", "run", "spec", "step", "verdict"
+    __slots__ = "agent", "arguments", "call", "live", "run", "spec", "step", "verdict"
 
-    def __init__(self, live: Live, action: Do, spec: ToolSpec, verdict: Verdict, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self, live: Live, action: Do, agent: Agent[Any], spec: ToolSpec, verdict: Verdict, arguments: dict[str, Any]
+    ) -> None:
         assert action.step is not None and action.call is not None
         self.live, self.run, self.step, self.call = live, action.run, action.step, action.call
-        self.spec, self.verdict, self.arguments = spec, verdict, arguments
+        self.agent, self.spec, self.verdict, self.arguments = agent, spec, verdict, arguments
 
     def is_held(self) -> bool:
         """Hold the call if it needs a person first."""
@@ -43,7 +46,7 @@ class Attempt:
         ):
             return False
         risky = not spec.idempotent and spec.agent is None
-        unknown = live.inherited | {one.id: one.name for one in live.family.unknown.values()}
+        unknown = {**live.inherited, **{one.id: one.name for one in live.family.unknown.values()}}
         after = next((call_id for call_id, name in unknown.items() if name == call.name), None)
         reason: ev.HoldReason = "approval"
         # A repeat that was proposed blindly stays blind, even if the first call's outcome has come in since.
@@ -98,10 +101,23 @@ class Attempt:
             source = self.live.history_for(self.run).results.get(wanted)
         return source if source and source[1] else None
 
-    async def screened(self, agent: Agent[Any], outcome: ToolOutcome) -> ToolOutcome:
+    def settle(self, outcome: ToolOutcome) -> Work | None:
+        if "after_tool" in self.agent.hooks and outcome.status in ("ok", "error"):
+            return self._settle_screened(outcome)
+        self._record(outcome)
+        return None
+
+    async def _settle_screened(self, outcome: ToolOutcome) -> None:
+        try:
+            self._record(await self._screened(outcome))
+        except asyncio.CancelledError:
+            self.late(outcome)
+            raise
+
+    async def _screened(self, outcome: ToolOutcome) -> ToolOutcome:
         """The tool has run, so a block withholds its result but does not call it a failure."""
         try:
-            output = await self.live.screen(agent, "after_tool", outcome.output, self.run, self.call.name)
+            output = await self.live.screen(self.agent, "after_tool", outcome.output, self.run, self.call.name)
         except Blocked as blocked:
             withheld = f"[The tool ran, but its result was withheld: {blocked}]"
             return ToolOutcome(
@@ -116,7 +132,11 @@ class Attempt:
             pins = {k: kept.get(k) if outcome.output.get(k) == v else v for k, v in pins.items()}
         return outcome.model_copy(update={"output": output, "pins": pins})
 
-    def fact(self, outcome: ToolOutcome) -> ev.Fact:
+    def _record(self, outcome: ToolOutcome) -> None:
+        if self.call.status == "started":
+            self.live.ledger.record(self.run, self.step, self._fact(outcome))
+
+    def _fact(self, outcome: ToolOutcome) -> ev.Fact:
         call = self.call
         if outcome.status == "unknown":
             return unanswered(call, outcome.code or "unknown", str(outcome.output), retry=True)
@@ -146,8 +166,8 @@ class Attempt:
     async def _post_late(self, outcome: ToolOutcome) -> None:
         host = self.live.host
         with contextlib.suppress(CallboardError):
-            if "after_tool" in (agent := host.agent(self.step.agent)).hooks:
-                outcome = await self.screened(agent, outcome)
+            if "after_tool" in self.agent.hooks:
+                outcome = await self._screened(outcome)
             command = Resolve(
                 call_id=self.call.id,
                 output=outcome.output,

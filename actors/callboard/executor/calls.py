@@ -1,8 +1,5 @@
 """Taking one call from proposed to settled: screen, check, hold or run, record."""
 
-import asyncio
-from typing import Any
-
 from callboard_protocol import events as ev
 from callboard_protocol import wording
 from callboard_protocol.base import trusted
@@ -12,7 +9,6 @@ from callboard_protocol.errors import Blocked, Failure
 from callboard_protocol.messages.tools import CheckCall, RunTool
 from callboard_protocol.state import CallState
 
-from ..spec.agent import Agent
 from . import children
 from .attempt import Attempt, shape
 from .effects import Work
@@ -56,7 +52,7 @@ async def make_call(live: Live, action: Do) -> Work | None:
         await live.refresh_session()
     if verdict.arguments is not None:
         arguments = verdict.arguments
-    attempt = Attempt(live, action, spec, verdict, arguments)
+    attempt = Attempt(live, action, agent, spec, verdict, arguments)
     if attempt.is_held():
         if verdict.answer is not None and call.status == "held":
             live.record_all(obey(live.family, run, verdict.answer, live.ledger.now))
@@ -74,20 +70,7 @@ async def make_call(live: Live, action: Do) -> Work | None:
         source=attempt.source() if call.name == wording.READ_RESULT else None,
     )
     timeout = step.spec.timeout if step.spec.timeout and step.spec.type == "tool" else spec.timeout
-    return _run(attempt, agent, message, timeout)
-
-
-async def _run(attempt: Attempt, agent: Agent[Any], message: RunTool, timeout: float) -> None:
-    host = attempt.live.host
-    outcome = await host.dispatch(host.system, message, attempt.spec, timeout, attempt)
-    if outcome is not None and "after_tool" in agent.hooks and outcome.status in ("ok", "error"):
-        try:
-            outcome = await attempt.screened(agent, outcome)
-        except asyncio.CancelledError:
-            attempt.late(outcome)
-            raise
-    if outcome is not None and attempt.call.status == "started":
-        attempt.live.ledger.record(attempt.run, attempt.step, attempt.fact(outcome))
+    return live.host.dispatch(live.host.system, message, spec, timeout, attempt)
 
 
 def _outdated(call: CallState, spec: ToolSpec | None) -> ev.Fact | None:

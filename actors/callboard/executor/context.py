@@ -30,25 +30,36 @@ READER_TOKENS = 200
 class Window:
     """The messages that a step would send now."""
 
-    __slots__ = "_base", "_seen", "_version", "_weight", "messages", "positions", "tokens"
+    __slots__ = "_definition", "_revision", "_seen", "_session", "_weight", "messages", "positions", "tokens"
 
-    def __init__(self) -> None:
-        self._version: object = None
-
-    def update(self, session: Session, step: StepState, definition: str) -> None:
-        version = definition, step.context and step.context.revision
-        if version != self._version:
-            numbered = window(session, step, definition)
-            self._version, self._base, self._seen = version, len(session.messages), len(step.messages)
-            self.positions = [position for position, _ in numbered]
-            self.messages = [message for _, message in numbered]
-            self._weight = weight(self.messages)
-        elif new := step.messages[self._seen :]:
-            self.positions += range(self._base + self._seen, self._base + len(step.messages))
-            self.messages += new
-            self._weight += weight(new)
-            self._seen = len(step.messages)
+    def __init__(self, session: Session, step: StepState, definition: str) -> None:
+        self._session, self._definition, self._revision = session, definition, step.context and step.context.revision
+        self._seen = len(step.messages)
+        self.positions: tuple[int, ...]
+        self.messages: tuple[ChatMessage, ...]
+        self.positions, self.messages = zip(*window(session, step, definition), strict=True)
+        self._weight = weight(self.messages)
         self.tokens = self._weight // TOKEN + 1
+
+    @staticmethod
+    def of(session: Session, step: StepState, definition: str) -> "Window":
+        """The step's last one with what is new added, or another if anything earlier has changed."""
+        view: Window | None = step.window
+        if (
+            view is None
+            or view._session is not session
+            or view._definition != definition
+            or view._revision != (step.context and step.context.revision)
+        ):
+            view = step.window = Window(session, step, definition)
+        elif new := tuple(step.messages[view._seen :]):
+            base = len(session.messages)
+            view.positions += tuple(range(base + view._seen, base + len(step.messages)))
+            view.messages += new
+            view._seen = len(step.messages)
+            view._weight += weight(new)
+            view.tokens = view._weight // TOKEN + 1
+        return view
 
 
 def scale_of(session: Session, step: StepState) -> float:

@@ -37,6 +37,8 @@ class Toolset:
         self.agent = agent
         self.specs = specs
         self.by_name = {spec.name: spec for spec in specs}
+        self.alone = {agent.name: self}
+        """The table of toolsets that every run with just this agent shares."""
         stated = agent.max_context_tokens or any(model.given_window for model in agent.models)
         self.sure_to_fit = 0 if stated else SMALLER_THAN_ANY_WINDOW
         """Below this there is no need to load the list of windows."""

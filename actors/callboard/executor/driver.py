@@ -7,12 +7,12 @@ only while something is in flight; then it releases the family, and a paused run
 import asyncio
 import contextlib
 import logging
-import math
 from collections.abc import Callable
 from typing import Any
 
 from callboard_protocol import decide
 from callboard_protocol import events as ev
+from callboard_protocol.base import trusted
 from callboard_protocol.decide import Do, Record, move, next_for_run, next_for_step
 from callboard_protocol.errors import CallboardError, Closed, StaleOwner, StoreError
 from callboard_protocol.fold import begin, fold
@@ -36,6 +36,7 @@ log = logging.getLogger("callboard")
 MAX_STORE_BACKOFF = 2.0
 _NO_CALL = ("review", "judge")
 """Effects that may still start while the runtime closes."""
+_open_run, _close_run, _parked = trusted(OpenRun), trusted(CloseRun), trusted(Parked)
 
 
 async def _sleep(live: Live, action: Do) -> None:
@@ -69,9 +70,10 @@ class Driver(Taskless[Parked]):
     )
 
     def __init__(self, host: Host, order: Drive) -> None:
-        super().__init__()
+        super().__init__(host.system.loop)
         self._host, self._order = host, order
         self._unread = order.unread
+        self._alarm: Alarm | None = None
         self._loaded = self._waiting_turn = self._abandoned = False
         self._opened = self._entered = False
         """Whether the run's deps have been asked for, and whether they are there."""
@@ -94,36 +96,42 @@ class Driver(Taskless[Parked]):
             self.live.record(run, run.steps[call.step_id], ev.ToolProgress(call_id=call.id, progress=message.progress))
             self.wake()
 
-    async def work(self) -> None:
+    def ended(self, action: Do, error: CallboardError | None) -> None:
+        self.live.stirred[action.step or action.run] = action.run
+        if error is not None:
+            self._failed(action, error)
+
+    async def proceed(self) -> None:
         try:
             if not self._loaded:
                 await self._take_over()
-            await self._proceed()
+            await self._drive()
             if self.live.effects.running:
                 return
             claimable = await self._release()
             await self._let_go()
             family, root = self.live.family, self.live.family.root
-            self.set_result(Parked(outcome=outcome(family, root) if root.end else None, claimable=claimable))
+            self.reply(_parked(outcome=outcome(family, root) if root.end else None, claimable=claimable))
         except CallboardError as error:
             await self._let_go()
-            self.set_exception(error)
+            self.fail(error)
         except (Exception, SystemExit) as error:  # each run is an actor of its own, whose crash reaches no other
             log.exception("The executor of run %s crashed", self._order.lease.run_id)
             await self._let_go()
-            self.set_exception(CallboardError(f"the executor crashed with {type(error).__name__}"))
+            self.fail(CallboardError(f"the executor crashed with {type(error).__name__}"))
 
     def clean_up(self) -> asyncio.Future[None] | None:
         drivers, run_id = self._host.drivers, self._order.lease.run_id
         if drivers.get(run_id) is self:
             del drivers[run_id]
         if self._loaded:
+            self._loaded = False
             self.live.effects.close()
-            self._alarm.clear()
+            self._clear_alarm()
         if not self._opened:
             return None
         self._opened = False
-        return self._host.system.ask("tools", CloseRun(run=self.live.info(self.live.family.root)))
+        return self._host.system.ask("tools", _close_run(run=self.live.info(self.live.family.root)))
 
     async def _let_go(self) -> None:
         if (closing := self.clean_up()) is not None:
@@ -134,7 +142,7 @@ class Driver(Taskless[Parked]):
         host, lease = self._host, self._order.lease
         mail: tuple[Mail, ...] = ()
         if self._order.start is not None:
-            family, self._has_session = begin(None, *self._order.start), True
+            family, self._has_session = begin(None, self._order.start, self._order.started_at), True
         else:
             stored = await host.ask("store", ReadFamily(run_id=lease.run_id))
             [family] = fold(decode_lines(stored.events))
@@ -142,14 +150,14 @@ class Driver(Taskless[Parked]):
         if lease.crashed and family.root.start.budget is not None:
             await host.ask("store", Settle(root_id=lease.run_id))
         live = self.live = Live(host, lease, family, Effects(self))
-        self._alarm, self._loaded = Alarm(live.effects), True
+        self._loaded = True
         if mail or family.root.seq > 1:
             live.record_all(decide.recover(family, lease.crashed))
             self._obey(mail)
         await self._begin()
         live.stir_all()
 
-    async def _proceed(self) -> None:
+    async def _drive(self) -> None:
         """Until nothing is in flight, or all that is in flight is waiting."""
         live, effects = self.live, self.live.effects
         while True:
@@ -161,7 +169,7 @@ class Driver(Taskless[Parked]):
             if self._abandoned:
                 effects.cancel_all()
                 live.record_all(decide.recover(live.family, crashed=False))
-            if live.stirred or effects.ended or live.ledger.now >= self._alarm.at:
+            if live.stirred or self._alarm:
                 self._advance()
             if live.family.halt is not None or live.host.draining:
                 effects.cancel_all(spare_begun=True)
@@ -196,7 +204,7 @@ class Driver(Taskless[Parked]):
 
     async def _open(self) -> None:
         self._opened = True
-        await self.live.host.ask("tools", OpenRun(run=self.live.info(self.live.family.root)))
+        await self.live.host.ask("tools", _open_run(run=self.live.info(self.live.family.root)))
         self._entered = True
         self.live.stir_all()
 
@@ -223,15 +231,10 @@ class Driver(Taskless[Parked]):
     def _advance(self) -> None:
         live = self.live
         family, effects, now = live.family, live.effects, live.ledger.now
-        if now >= self._alarm.at:
-            self._alarm.clear()
+        if self._alarm and now >= self._alarm.at:
+            self._clear_alarm()
             live.stir_all()
-        while live.stirred or effects.ended:
-            ended, effects.ended = effects.ended, []
-            for action, error in ended:
-                live.stirred[action.step or action.run] = action.run
-                if error is not None:
-                    self._failed(action, error)
+        while live.stirred:
             stirred, live.stirred = live.stirred, {}
             for subject, run in stirred.items():
                 if type(subject) is StepState:
@@ -242,9 +245,19 @@ class Driver(Taskless[Parked]):
                     if isinstance(one, Record):
                         live.record(one.run, one.step, one.fact)
                     elif one.what == "alarm":
-                        self._alarm.set(one.at)
+                        self._set_alarm(one.at)
                     elif (target := one.call or one.step or run) not in effects.running and self._may_start(one):
                         effects.step(Effect(effects, target, one, _EFFECTS[one.what](live, one)))
+
+    def _set_alarm(self, at: float) -> None:
+        if self._alarm is None or at < self._alarm.at:
+            self._clear_alarm()
+            self._alarm = Alarm(self, at)
+
+    def _clear_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
 
     def _may_start(self, action: Do) -> bool:
         live = self.live
@@ -278,7 +291,7 @@ class Driver(Taskless[Parked]):
         due = None
         while root.end is None:
             self._held_back = False
-            self._alarm.clear()
+            self._clear_alarm()
             live.stir_all()
             self._advance()
             runnable = self._held_back or bool(live.effects.running) or root.status == "queued"
@@ -291,7 +304,7 @@ class Driver(Taskless[Parked]):
                 break
             pauses = [] if self._waiting_turn and live.family.halt is None else decide.park(live.family)
             if not pauses:
-                due = self._alarm.at if self._alarm.at < math.inf else None
+                due = self._alarm.at if self._alarm else None
                 break
             live.record_all(pauses)
         if root.start.budget is not None:

@@ -7,15 +7,13 @@ effect may await only futures: anything that needs a task of its own goes throug
 
 import asyncio
 import contextlib
-import math
+import contextvars
 import time
 from collections.abc import Awaitable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from callboard_protocol.decide import Do
 from callboard_protocol.errors import CallboardError
-
-from ..kernel import Taskless
 
 T = TypeVar("T")
 Work = Coroutine[Any, Any, "Work | None"]
@@ -35,8 +33,7 @@ class Effect:
         """Whether it has journalled its start, after which a pause lets it finish."""
 
     def __call__(self, _: object) -> None:
-        self.owner.ready.append(self)
-        self.owner.wake()
+        self.owner.woken(self)
 
 
 class _Stored:
@@ -48,16 +45,22 @@ STORED: Awaitable[None] = _Stored()
 """Await this to go on only once everything recorded so far is durable."""
 
 
-class Effects:
-    __slots__ = "_context", "_driver", "after_commit", "ended", "ready", "running"
+class Owner(Protocol):
+    context: contextvars.Context
 
-    def __init__(self, driver: Taskless[Any]) -> None:
+    def wake(self) -> None: ...
+
+    def ended(self, action: Do, error: CallboardError | None) -> None: ...
+
+
+class Effects:
+    __slots__ = "_driver", "after_commit", "ready", "running"
+
+    def __init__(self, driver: Owner) -> None:
         self.running: dict[Any, Effect] = {}
         self.ready: list[Effect] = []
         self.after_commit: list[Effect] = []
-        self.ended: list[tuple[Do, CallboardError | None]] = []
-        self._driver: Taskless[Any] | None = driver
-        self._context = driver.context
+        self._driver = driver
 
     def step(self, effect: Effect) -> None:
         """Run it until it next waits. While it runs it is not in `running`, so it cannot cancel itself."""
@@ -65,19 +68,19 @@ class Effects:
             effect.awaiting = awaited = effect.coroutine.send(None)
         except StopIteration as finished:
             if finished.value is None:
-                self.ended.append((effect.action, None))
+                self._driver.ended(effect.action, None)
             else:
                 effect.coroutine = finished.value
                 self.step(effect)
         except CallboardError as error:
-            self.ended.append((effect.action, error))
+            self._driver.ended(effect.action, error)
         else:
             self.running[effect.subject] = effect
             if awaited is None:
                 effect.begun = True
                 self.after_commit.append(effect)
             else:
-                awaited.add_done_callback(effect, context=self._context)
+                awaited.add_done_callback(effect, context=self._driver.context)
 
     def resume(self) -> None:
         ready, self.ready = self.ready, []
@@ -97,35 +100,28 @@ class Effects:
             if not (spare_begun and effect.begun):
                 self.cancel(subject)
 
-    def wake(self) -> None:
-        if self._driver is not None:
-            self._driver.wake()
-
     def close(self) -> None:
         self.cancel_all()
-        self._driver = None  # so that a finished run is freed without the cycle collector
+        self.ready.clear()
+        self.after_commit.clear()
+        del self._driver  # so that a finished run is freed without the cycle collector
+
+    def woken(self, effect: Effect) -> None:
+        if self.running.get(effect.subject) is effect:
+            self.ready.append(effect)
+            self._driver.wake()
 
 
 class Alarm:
-    """Wakes the driver at the earliest time that it has been set to."""
+    """Wakes the driver at a time of day, and again and again until it is cancelled."""
 
-    __slots__ = "_effects", "_timer", "at"
+    def __init__(self, driver: Owner, at: float) -> None:
+        self.at = at
+        self._driver = driver
+        self._wind()
 
-    def __init__(self, effects: Effects) -> None:
-        self.at = math.inf
-        self._effects = effects
-        self._timer: asyncio.TimerHandle | None = None
-
-    def set(self, at: float) -> None:
-        if at < self.at:
-            self.clear()
-            self.at = at
-            self._wind()
-
-    def clear(self) -> None:
-        self.at = math.inf
-        if self._timer is not None:
-            self._timer.cancel()
+    def cancel(self) -> None:
+        self._timer.cancel()
 
     def _wind(self) -> None:
         # The loop's clock and the wall clock drift apart, so look again at least every minute.
@@ -133,7 +129,7 @@ class Alarm:
         self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
 
     def _ring(self) -> None:
-        self._effects.wake()
+        self._driver.wake()
         self._wind()
 
 

@@ -1,22 +1,23 @@
 """What all the drivers of one Executor share."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.errors import NotFound
-from callboard_protocol.messages.tools import RunTool, ToolOutcome
+from callboard_protocol.messages.tools import RunTool
 
 from ..kernel import Actor, System
 from ..spec.agent import Agent
 from .definitions import Definitions
+from .effects import Work
 from .sessions import Sessions
 
 if TYPE_CHECKING:
     from .attempt import Attempt
     from .driver import Driver
 
-Dispatch = Callable[[System, RunTool, ToolSpec, float, "Attempt"], Awaitable[ToolOutcome | None]]
+Dispatch = Callable[[System, RunTool, ToolSpec, float, "Attempt"], Work]
 """The Supervisor's way to run a tool within its limits."""
 
 

@@ -19,29 +19,30 @@ _append, _entry = trusted(Append), trusted(Entry)
 
 
 class Ledger:
-    __slots__ = "_lines", "_stamp", "_stamped", "_statuses", "_unknown", "blobs", "family", "handled", "now"
+    __slots__ = "_lines", "_stamped", "_unknown", "blobs", "family", "handled", "now"
 
     def __init__(self, family: Family) -> None:
         self.family = family
         self.blobs: tuple[Blob, ...] = ()
         self.handled: tuple[int, ...] = ()
         self._lines: dict[RunState, list[str]] = {}
-        self._statuses = {run.id: run.status for run in family.runs.values()}
+        """Each run's stored status, or "" if it is new, and then its unstored lines."""
         self._unknown = tuple(family.unknown)
         self.tick()
 
     def tick(self) -> None:
         """Read the clock. Everything recorded until the next tick happens at this moment."""
+        self.now = time.time_ns() // 1000 / 1e6
         self._stamped: RunState | None = None
         """The run whose last unstored line already says what time it is."""
-        micros = time.time_ns() // 1000
-        self.now, digits = micros / 1e6, str(micros)
-        self._stamp = f"{digits[:-6]}.{digits[-6:]}"  # a float's own repr takes several times as long
 
     def record(self, run: RunState, step: StepState | None, fact: ev.Fact) -> None:
+        stamp = "null"
+        if self._stamped is not run:
+            stamp, self._stamped = dumps(self.now), run
+            if run not in self._lines:
+                self._lines[run] = [run.status]
         step_id = "null" if step is None else _quoted(step.id)
-        stamp = "null" if self._stamped is run else self._stamp
-        self._stamped = run
         run.seq += 1
         try:
             line = encode_line(run.seq, stamp, step_id, fact)
@@ -49,11 +50,11 @@ class Ledger:
             fact = type(fact).model_validate(plain(fact))
             line = encode_line(run.seq, stamp, step_id, fact)
         APPLY[type(fact)](self.family, run, step, fact, self.now)
-        self._lines.setdefault(run, []).append(line)
+        self._lines[run].append(line)
 
     def begin_child(self, start: ev.RunStart) -> RunState:
         child = begin(self.family, start, self.now).runs[start.run_id]
-        self._lines[child] = [encode_line(1, self._stamp, "null", start)]
+        self._lines[child] = ["", encode_line(1, dumps(self.now), "null", start)]
         return child
 
     @property
@@ -84,10 +85,10 @@ class Ledger:
         return append
 
     def _entry(self, run: RunState) -> Entry:
-        stored, events = self._statuses.get(run.id), "".join(self._lines[run])
+        lines = self._lines[run]
+        stored, events = lines[0], "".join(lines[1:])
         if stored == run.status:
             return _entry(run_id=run.id, seq=run.seq, events=events)
-        self._statuses[run.id] = run.status
         row = None if stored else RunRow.of(run.start, self.family.root.id, run.started_at)
         return _entry(run_id=run.id, seq=run.seq, events=events, status=RunStatus(run.status), row=row)
 

@@ -1,6 +1,7 @@
 """A family while this runtime holds it: what effects read, and the one way in which they change it."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from callboard_protocol import events as ev
 from callboard_protocol.base import trusted
@@ -8,7 +9,7 @@ from callboard_protocol.decide import Record
 from callboard_protocol.messages.store import Lease, ReadUnknown
 from callboard_protocol.messages.tools import ListTools, RunInfo
 from callboard_protocol.session import Session
-from callboard_protocol.state import Family, RunState, StepState
+from callboard_protocol.state import NOTHING, Family, RunState, StepState
 
 from ..spec import hooks
 from ..spec.agent import Agent
@@ -17,17 +18,13 @@ from .effects import Effects, in_task
 from .host import Host
 from .ledger import Ledger
 
-if TYPE_CHECKING:
-    from .context import Window
-
 NO_SESSION = Session()
-_info = trusted(RunInfo)
+_info, _list_tools = trusted(RunInfo), trusted(ListTools)
 _STIRS_EVERYTHING = (ev.Stop, ev.Resumed, ev.Retried)
 
 
 class Live:
     __slots__ = (
-        "_infos",
         "effects",
         "family",
         "host",
@@ -38,7 +35,6 @@ class Live:
         "session",
         "stirred",
         "toolsets",
-        "windows",
     )
 
     def __init__(self, host: Host, lease: Lease, family: Family, effects: Effects) -> None:
@@ -48,15 +44,13 @@ class Live:
         self.ledger = Ledger(family)
         self.effects = effects
         self.session = NO_SESSION
-        self.inherited: dict[str, str] = {}
+        self.inherited: Mapping[str, str] = NOTHING
         """By call id, the tools with an unknown outcome from the session's earlier runs."""
         self.stirred: dict[RunState | StepState, RunState] = {}
         """Runs and steps whose next action may have changed."""
-        self.windows: dict[StepState, Window] = {}
-        self.reserved: dict[StepState, tuple[RunState, dict[str, float]]] = {}
+        self.reserved: Mapping[StepState, tuple[RunState, dict[str, float]]] = NOTHING
         """By limit, the most that each model call under way can use."""
-        self._infos: dict[RunState, RunInfo] = {}
-        self.toolsets: dict[str, Toolset] = {}
+        self.toolsets: Mapping[str, Toolset] = NOTHING
 
     def record(self, run: RunState, step: StepState | None, fact: ev.Fact) -> None:
         """Append and fold a fact, and stop any work that it makes pointless.
@@ -71,7 +65,7 @@ class Live:
             elif fact.scope == "step":
                 self.stirred[run] = run
                 self.effects.cancel(step)
-                self.windows.pop(step, None)
+                step.window = None
         elif type(fact) is ev.ToolResult:
             self.effects.cancel(self.family.calls[fact.call_id])
         elif type(fact) is ev.RunEnd:
@@ -101,24 +95,23 @@ class Live:
         return self.session if run is self.family.root else NO_SESSION
 
     def info(self, run: RunState) -> RunInfo:
-        if run not in self._infos:
-            start = run.start
-            self._infos[run] = _info(
-                run_id=run.id,
-                root_id=self.lease.run_id,
-                epoch=self.lease.epoch,
-                session_id=start.session_id,
-                user_id=start.user_id,
-                agent=start.agent,
-                context=start.context,
-            )
-        return self._infos[run]
+        start = run.start
+        return _info(
+            run_id=run.id,
+            root_id=self.lease.run_id,
+            epoch=self.lease.epoch,
+            session_id=start.session_id,
+            user_id=start.user_id,
+            agent=start.agent,
+            context=start.context,
+        )
 
     async def toolset(self, name: str) -> Toolset:
         if name not in self.toolsets:
             agent = self.host.agent(name)
-            specs = await self.host.ask("tools", ListTools(agent=name))
-            self.toolsets[name] = self.host.definitions.toolset(agent, specs)
+            specs = await self.host.ask("tools", _list_tools(agent=name))
+            alone = self.host.definitions.toolset(agent, specs).alone
+            self.toolsets = {**self.toolsets, **alone} if self.toolsets else alone
         return self.toolsets[name]
 
     async def load_session(self) -> bool:
@@ -127,9 +120,8 @@ class Live:
         session = await self.host.sessions.before(root.start.session_id, root.id)
         if session is not None:
             # Whatever the history still calls unknown stays in doubt, even if it was resolved a moment ago.
-            inherited = session.unknown | await self._unresolved() if session.results else {}
+            inherited = session.unknown | await self._unresolved() if session.results else NOTHING
             self.session, self.inherited = session, inherited
-            self.windows.clear()
         return session is not None
 
     async def refresh_session(self) -> None:

@@ -10,7 +10,7 @@ from callboard_protocol.base import trusted
 from callboard_protocol.chat import ChatMessage, Reply, ToolCall
 from callboard_protocol.codec import as_text, digest
 from callboard_protocol.decide import Do, calls_left
-from callboard_protocol.errors import Blocked, CallboardError, Closed, Invalid
+from callboard_protocol.errors import ActorDied, Blocked, CallboardError, Closed, Invalid
 from callboard_protocol.messages.llm import Complete
 from callboard_protocol.state import RunState, StepState
 from callboard_protocol.tokens import MESSAGE_OVERHEAD, text_tokens
@@ -61,10 +61,9 @@ async def ask_model(live: Live, action: Do) -> Work | None:
     definition = offer.hash
     if instructions is not offer.definition.instructions:
         definition = f"{definition}:{digest(instructions)[:8]}"
-    view = live.windows.get(step) or live.windows.setdefault(step, context.Window())
-    view.update(session, step, definition)
+    view = context.Window.of(session, step, definition)
     if step.request is None and "before_model" in agent.hooks and await _screen_request(live, run, step, agent, view):
-        view.update(session, step, definition)
+        view = context.Window.of(session, step, definition)
     fixed = (
         offer.tokens
         + MESSAGE_OVERHEAD
@@ -75,7 +74,7 @@ async def ask_model(live: Live, action: Do) -> Work | None:
     asked = _request(definition=definition, messages=len(view.messages), tokens=fixed + view.tokens, doubts=doubts)
     fields = {
         "instructions": instructions,
-        "messages": tuple(view.messages),
+        "messages": view.messages,
         "tools": offer.definition.tools,
         "output_schema": offer.definition.output_schema,
         "stream": run.start.stream,
@@ -180,7 +179,11 @@ async def _call(
         )
         del fields, asked  # not to be held through the wait
         try:
-            reply = await live.host.ask("llm", request, BACKSTOP)
+            ask = live.host.system.ask("llm", request, BACKSTOP)
+            try:
+                reply = await ask
+            except ActorDied:  # `insist` would hold one more frame through every wait
+                reply = await live.host.system.insist_on("llm", ask, BACKSTOP)
         except CallboardError as error:
             if reservation is not None:
                 reservation.unused()

@@ -39,7 +39,7 @@ class Reservation:
 
     def close(self) -> None:
         live = self._live
-        live.reserved.pop(self._step, None)
+        _unreserve(live, self._step)
         if live.family.root.start.budget is not None:
             settle = Settle(root_id=live.lease.run_id, key=self.key, tokens=self.tokens, cost=self.cost)
             live.host.system.tell("store", settle)
@@ -64,13 +64,13 @@ async def reserve(live: Live, run: RunState, step: StepState, agent: Agent[Any],
     while True:
         verdict, spent = _within_own_limits(live, run, needs)
         if verdict == "granted":
-            live.reserved[step] = run, {name: need or 0 for name, need in needs.items()}
+            live.reserved = {**live.reserved, step: (run, {name: need or 0 for name, need in needs.items()})}
             verdict = ""
             try:
                 verdict, spent = await _within_budget(live, reservation, cost)
             finally:
                 if verdict != "granted":
-                    del live.reserved[step]
+                    _unreserve(live, step)
         if verdict == "granted":
             return reservation
         if verdict == "unpriced":
@@ -83,6 +83,10 @@ async def reserve(live: Live, run: RunState, step: StepState, agent: Agent[Any],
             return None
         await in_task(asyncio.sleep(delay * random.uniform(0.5, 1.5)))
         delay = min(2 * delay, MAX_WAIT)
+
+
+def _unreserve(live: Live, step: StepState) -> None:
+    live.reserved = {other: held for other, held in live.reserved.items() if other is not step}
 
 
 def _worst_cost(agent: Agent[Any], tokens: int, output_tokens: int) -> float | None:

@@ -25,9 +25,9 @@ class Ask(asyncio.Future[R]):
     deadlines: "dict[Ask[Any], float] | None"
 
     @staticmethod
-    def of(message: Any) -> "Ask[Any]":
-        """The constructor. An `__init__` of our own would double the cost of making one."""
-        ask: Ask[Any] = Ask()
+    def of(message: Any, loop: asyncio.AbstractEventLoop | None = None) -> "Ask[Any]":
+        """The constructor. An `__init__` of our own would double its cost, and so would finding the loop."""
+        ask: Ask[Any] = Ask(loop=loop)
         ask.message = message
         ask.work = ask.handler = ask.cell = ask.deadlines = None
         return ask
@@ -48,14 +48,45 @@ class Ask(asyncio.Future[R]):
     def cancel(self, msg: Any = None) -> bool:
         if self.deadlines:
             self.deadlines.pop(self, None)
-        if self.cell is not None and not self.done():
-            self.cell.interrupt(self)
+        if not self.done():
+            self.interrupt()
         return super().cancel(msg)
 
-    def expire(self, seconds: float) -> None:
-        self.fail(DeadlineExceeded(f"no reply to {self.message.tag} within {seconds:g} s"))
+    def give_up(self, error: BaseException) -> None:
+        self.fail(error)
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Tell the handler to stop."""
         if self.cell is not None:
             self.cell.interrupt(self)
+
+
+class Promise(Ask[R]):
+    """A future that a handler makes for one message, returns, and ends with `reply` or `fail`.
+
+    If the actor took the message at once, the asker is given this very object, which saves a turn of the loop.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop=loop)
+        self.work = self.handler = self.cell = self.deadlines = None
+
+    def reply(self, value: R) -> None:
+        if self.cell is not None:
+            self.cell.let_go(self)
+        Ask.reply(self, value)
+
+    def fail(self, error: BaseException) -> None:
+        if self.cell is not None:
+            self.cell.let_go(self)
+        Ask.fail(self, error)
+
+    def interrupt(self) -> None:
+        if self.cell is not None:
+            self.cell.let_go(self)
 
 
 class Clock:
@@ -84,4 +115,4 @@ class Clock:
             if deadline > now:
                 self._timer = self._loop.call_later(max(deadline - now, 0.001), self._ring)
                 return
-            ask.expire(self._seconds)
+            ask.give_up(DeadlineExceeded(f"no reply to {ask.message.tag} within {self._seconds:g} s"))

@@ -9,13 +9,14 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import Callable, Coroutine
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
 from callboard_protocol.errors import ActorDied, CallboardError, Invalid, Overloaded
 
 from .actor import Actor, Handler
-from .ask import Ask
+from .ask import Ask, Promise
 
 STOP_GRACE = 1.0
 CAUSED_CRASH = "actor_crashed"
@@ -27,7 +28,8 @@ class Cell:
         self.actor = actor
         self.handlers: dict[Any, Handler] = {}
         self.mailbox: deque[tuple[Ask[Any], contextvars.Context]] = deque()
-        self.in_hand: dict[asyncio.Future[Any] | None, Ask[Any]] = {}
+        self.in_hand: dict[Ask[Any], None] = {}
+        """Asks whose work has not ended, even if they themselves have."""
         self.idle = False
         """Whether it can take a message now."""
         self._background: set[asyncio.Task[Any]] = set()
@@ -38,41 +40,58 @@ class Cell:
         """How many messages it may have in hand: none while it is down."""
         self._emptying = False
         self._stopped = False
+        self._acknowledged = Ask.of(None)
+        """Serves for every message that is handled at once and has no reply to give."""
+        self._acknowledged.reply(None)
 
-    def enqueue(self, ask: Ask[Any]) -> None:
+    def enqueue(self, ask: Ask[Any]) -> Ask[Any]:
         if self._stopped:
             ask.fail(ActorDied(f"the {self.actor.role} actor has stopped"))
         elif len(self.mailbox) >= self.actor.mailbox_size:
             ask.fail(Overloaded(f"the mailbox of the {self.actor.role} actor is full"))
         else:
             self.mailbox.append((ask, contextvars.copy_context()))
+        return ask
 
-    def handle(self, ask: Ask[Any]) -> None:
+    def handle(self, message: Any, ask: Ask[Any] | None = None) -> Ask[Any]:
+        """Call the handler. A message has an `ask` already only if it has waited in the mailbox."""
         self.idle = False
         try:
-            outcome = self.handlers.get(type(ask.message), self._refuse)(ask.message)
+            outcome = (self.handlers.get(type(message)) or self._refuse)(message)
         except (Exception, SystemExit) as error:
-            self._failed(ask, error)
+            self._failed(ask := ask or Ask.of(message), error)
         else:
-            if type(outcome) is CoroutineType:
-                ask.cell, ask.handler = self, outcome
-                ask.work = self._loop.create_task(self._work(outcome, ask))
-                self.in_hand[ask.work] = ask
-            elif isinstance(outcome, asyncio.Future):
-                ask.cell, ask.work = self, outcome
-                self.in_hand[outcome] = ask
-                outcome.add_done_callback(self._settle, context=self._context)
+            if ask is None and outcome is None:
+                ask = self._acknowledged
+            elif type(outcome) is CoroutineType:
+                ask = ask or Ask.of(message, self._loop)
+                ask.cell, ask.handler, self.in_hand[ask] = self, outcome, None
+                # Not `create_task`, since a host's eager task factory would start it inside this handler.
+                ask.work = asyncio.Task(self._work(outcome, ask), loop=self._loop, name=self.actor.role)
+            elif not isinstance(outcome, asyncio.Future):
+                (ask := ask or Ask.of(message, self._loop)).reply(outcome)
+            elif ask is None and isinstance(outcome, Promise) and outcome.cell is None and not outcome.done():
+                ask = outcome
+                ask.cell, ask.message, self.in_hand[ask] = self, message, None
             else:
-                ask.reply(outcome)
+                ask = ask or Ask.of(message, self._loop)
+                ask.cell, ask.work, self.in_hand[ask] = self, outcome, None
+                outcome.add_done_callback(partial(self._settle, ask), context=self._context)
         if self.mailbox:
             self._empty_mailbox()
         else:
             self.idle = len(self.in_hand) < self._room
+        return ask
 
     def interrupt(self, ask: Ask[Any]) -> None:
         if ask.work is not None and ask.work.cancel() and ask.handler is not None:
-            ask.work.add_done_callback(self._settle)
+            ask.work.add_done_callback(partial(self._settle, ask))
             ask.work.add_done_callback(lambda _, handler=ask.handler: handler.close())  # type: ignore[misc]
+
+    def let_go(self, ask: Ask[Any]) -> None:
+        self.in_hand.pop(ask, None)
+        if not self.idle:  # this may be inside a handler
+            self._loop.call_soon(self._empty_mailbox)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         task = self._loop.create_task(self._background_work(work))
@@ -95,12 +114,11 @@ class Cell:
         self._room, self.idle = 0, False
         in_hand, self.in_hand = self.in_hand, {}
         background, self._background = self._background, set()
-        for ask in in_hand.values():
-            ask.fail(ActorDied(f"the {self.actor.role} actor {reason}"))
-            self.interrupt(ask)
+        for ask in in_hand:
+            ask.give_up(ActorDied(f"the {self.actor.role} actor {reason}"))
         for task in background:
             task.cancel()
-        if work := [*filter(None, in_hand), *background]:
+        if work := [*(ask.work for ask in in_hand if ask.work), *background]:
             await asyncio.wait(work, timeout=STOP_GRACE)
 
     def turn_away(self) -> None:
@@ -119,11 +137,11 @@ class Cell:
         try:
             reply = await handler
         except BaseException as error:
-            ask.work.add_done_callback(self._settle)  # type: ignore[union-attr]
+            ask.work.add_done_callback(partial(self._settle, ask))  # type: ignore[union-attr]
             if isinstance(error, SystemExit):  # it would take the host's event loop down
                 raise RuntimeError("an actor called sys.exit") from error
             raise
-        self.in_hand.pop(ask.work, None)
+        self.in_hand.pop(ask, None)
         ask.reply(reply)
         if not self.idle:
             self._empty_mailbox()
@@ -136,15 +154,16 @@ class Cell:
             if asyncio.current_task() in self._background:
                 self.crash(error)
 
-    def _settle(self, work: "asyncio.Future[Any]") -> None:
-        ask = self.in_hand.pop(work, None)
+    def _settle(self, ask: Ask[Any], work: "asyncio.Future[Any]") -> None:
+        error = None if work.cancelled() else work.exception()
+        if ask not in self.in_hand:
+            return
+        del self.in_hand[ask]
         if work.cancelled():
-            if ask is not None:
-                ask.fail(ActorDied(f"the {self.actor.role} actor's work on {ask.message.tag} was cancelled"))
-        elif (error := work.exception()) is not None:
-            if ask is not None:
-                self._failed(ask, error)
-        elif ask is not None:
+            ask.fail(ActorDied(f"the {self.actor.role} actor's work on {ask.message.tag} was cancelled"))
+        elif error is not None:
+            self._failed(ask, error)
+        else:
             ask.reply(work.result())
         if not self.idle:
             self._empty_mailbox()
@@ -166,6 +185,6 @@ class Cell:
         while self.mailbox and len(self.in_hand) < self._room:
             ask, context = self.mailbox.popleft()
             if not ask.done():
-                context.run(self.handle, ask)
+                context.run(self.handle, ask.message, ask)
         self._emptying = False
         self.idle = len(self.in_hand) < self._room

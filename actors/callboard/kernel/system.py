@@ -37,7 +37,7 @@ class System:
         self.cells: dict[str, Cell] = {}
         self.pools: dict[str, Permits] = {}
         self._on_failure = on_failure
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self.context = contextvars.copy_context()
         """The context variables of whoever opened the system, for work that belongs to no caller."""
         self._clocks: dict[float, Clock] = {}
@@ -72,12 +72,8 @@ class System:
 
     def ask(self, role: str, message: Message[R], timeout: float | None = DEFAULT_TIMEOUT) -> Ask[R]:
         """Send a message. Pass `timeout=None` only if you keep a clock of your own."""
-        ask: Ask[R] = Ask.of(message)
         cell = self.cells[role]
-        if cell.idle:
-            cell.handle(ask)
-        else:
-            cell.enqueue(ask)
+        ask: Ask[R] = cell.handle(message) if cell.idle else cell.enqueue(Ask.of(message))
         if not ask.done() and timeout is not None:
             (self._clocks.get(timeout) or self._clocks.setdefault(timeout, Clock(timeout))).watch(ask)
         return ask
@@ -85,9 +81,10 @@ class System:
     def insist(self, role: str, message: Message[R], timeout: float = DEFAULT_TIMEOUT) -> Awaitable[R]:
         """Ask something that is safe to repeat. If another message crashes the actor, ask its successor."""
         ask = self.ask(role, message, timeout)
-        return ask if ask.done() else self._insist(role, ask, timeout)
+        return ask if ask.done() else self.insist_on(role, ask, timeout)
 
-    async def _insist(self, role: str, ask: Ask[R], timeout: float) -> R:
+    async def insist_on(self, role: str, ask: Ask[R], timeout: float) -> R:
+        """The same, for an ask that has been made once."""
         for _ in range(MAX_ASKS - 1):
             try:
                 return await ask
@@ -118,7 +115,7 @@ class System:
 
     def _crashed(self, cell: Cell, error: BaseException) -> None:
         # A fresh context, so that the new actor inherits nothing from the run that happened to crash it.
-        restart = self._loop.create_task(self._restart(cell, error), context=self.context.copy())
+        restart = self.loop.create_task(self._restart(cell, error), context=self.context.copy())
         self._restarts.add(restart)
         restart.add_done_callback(self._restarts.discard)
 
@@ -128,7 +125,7 @@ class System:
         while True:
             log.error("The %s actor crashed", role, exc_info=error)
             await cell.halt("crashed")
-            crashes.append(self._loop.time())
+            crashes.append(self.loop.time())
             while crashes[0] < crashes[-1] - RESTART_WINDOW:
                 crashes.popleft()
             if len(crashes) > MAX_RESTARTS and cell.actor.essential:

@@ -5,44 +5,46 @@ import contextvars
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from callboard_protocol.errors import ActorDied
+
+from .ask import Promise
+
 R = TypeVar("R")
 
 
-class Taskless(asyncio.Future[R]):
-    """Each `wake` calls `work` afresh, unless it is under way, until `work` gives this future its result.
+class Taskless(Promise[R]):
+    """Each `wake` calls `proceed` afresh, unless it is under way, until `proceed` keeps this promise.
 
-    `work` has no task, so it may await only futures. It must look for whatever may have come in meanwhile.
+    `proceed` has no task, so it may await only futures. It must look for whatever may have come in meanwhile.
     """
 
     __slots__ = "_awaited", "_work", "context"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop)
         self.context = contextvars.copy_context()
         self._work: Coroutine[Any, Any, None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
 
-    async def work(self) -> None:
+    async def proceed(self) -> None:
         raise NotImplementedError
 
     def clean_up(self) -> object:
-        """Called on cancellation."""
+        """Called when it is interrupted."""
 
     def wake(self) -> None:
         if self._work is None and not self.done():
-            self._work = self.work()
+            self._work = self.proceed()
             self.get_loop().call_soon(self._step, context=self.context)
 
-    def cancel(self, msg: Any = None) -> bool:
-        if not super().cancel(msg):
-            return False
+    def interrupt(self) -> None:
+        super().interrupt()
         work, self._work = self._work, None
         if self._awaited is not None:
             self._awaited.cancel()
         if work is not None:
             work.close()
         self.clean_up()
-        return True
 
     def _step(self, _: object = None) -> None:
         if self._work is not None:
@@ -51,7 +53,7 @@ class Taskless(asyncio.Future[R]):
             except StopIteration:
                 self._work = self._awaited = None
             except BaseException as error:
-                self.cancel()
+                self.give_up(ActorDied(f"the work was stopped by {type(error).__name__}"))
                 if not isinstance(error, asyncio.CancelledError):
                     raise
             else:

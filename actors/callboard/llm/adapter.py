@@ -3,23 +3,25 @@
 import asyncio
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio.to_thread
 
 from callboard.kernel import Actor, handles
-from callboard.spec.model import MAX_WAIT, LocalModel, Model
+from callboard.spec.model import MAX_WAIT, Model
 from callboard_protocol.chat import Reply
 from callboard_protocol.errors import CallboardError, Closed, ModelError, NotFound
 from callboard_protocol.messages.lifecycle import Drain
 from callboard_protocol.messages.llm import Complete
 
-from .attempt import Attempt, Watchdog
-from .faults import Fault, outage
+from .attempt import Attempt
+from .faults import Fault
 from .gate import Gate
-from .route import LocalRoute, Route
+from .lane import Lane
+from .route import Route
 
 if TYPE_CHECKING:
     from .http import Transports
@@ -36,15 +38,17 @@ DOWN = ("outage", "rate_limit", "out_of_money")
 """The failures that pass a call to the next model. The others would only hide a mistake."""
 
 
-class Lane:
-    """What the adapter keeps for one model."""
+class Tries(NamedTuple):
+    """How far one call has got."""
 
-    def __init__(self, model: Model, gate: Gate) -> None:
-        self.model = model
-        self.gate = gate
-        self.watchdog = Watchdog(model)
-        self.route: Route | None = LocalRoute(model) if isinstance(model, LocalModel) else None
-        self.down = False
+    failures: tuple[ModelError, ...] = ()
+    """One for each model that it has given up on. The rest is about the next model."""
+    attempts: int = 0
+    spared: int = 0
+    revised: bool = False
+
+
+UNTRIED = Tries()
 
 
 class LLMAdapter(Actor):
@@ -63,7 +67,7 @@ class LLMAdapter(Actor):
         self._opening = asyncio.Lock()
 
     async def stop(self) -> None:
-        for lane in self._lanes.values():
+        for lane in chain.from_iterable(self._lanes.values()):
             lane.watchdog.stop()
         if self._transports is not None:
             await self._transports.close()
@@ -71,98 +75,80 @@ class LLMAdapter(Actor):
     @handles
     def drain(self, _: Drain) -> None:
         self._draining = True
-        for lane in self._lanes.values():
+        for lane in chain.from_iterable(self._lanes.values()):
             lane.gate.turn_away(_closed)
         for sleeper in self._sleepers:
             _wake(sleeper)
 
     @handles
     async def complete(self, request: Complete) -> Reply:
-        models = self._models.get(request.agent)
-        if not models:
+        """Retries and fallbacks share this one loop, since every frame around `send` is held through the wait."""
+        lanes, tries = self._lanes.get(request.agent), UNTRIED
+        if not lanes:
             raise NotFound(f"no model is known for the agent {request.agent!r}")
-        failures: tuple[ModelError, ...] = ()
-        for place in range(len(models)):  # `enumerate` would hold three more objects through every call
-            model, has_fallback = models[place], place + 1 < len(models)
-            lane = self._lanes[model]
+        while True:
+            lane = lanes[len(tries.failures)]
             try:
-                # A model that was down gets one try, so that each call does not sit through its back-offs.
-                reply = await self._call(lane, request, 0 if lane.down and has_fallback else model.retries)
+                attempt = await self._admit(lane, request)
+                try:
+                    return lane.succeeded(attempt, await lane.route.send(attempt))
+                except (Exception, SystemExit, asyncio.CancelledError) as error:
+                    fault = lane.failed(attempt, error)
+                finally:
+                    lane.leave(attempt)
+                tries = await self._recover(lanes, tries, attempt, fault)
             except ModelError as error:
-                failures += (error,)
-                lane.down = error.code in DOWN
-                if not (lane.down and has_fallback):
-                    break
-                log.warning("Falling back to %s: %s", models[place + 1].name, error)
-            except CallboardError:
-                raise
-            except Exception as error:  # one request that cannot be written must not fail everyone's calls
-                log.exception("A request to %s could not be made", model.name)
-                text = f"a request to {model.name} could not be made ({type(error).__name__})"
-                raise ModelError(text, code="bad_request") from None
-            else:
-                lane.down = False
-                return reply
-        raise ModelError(" Before that: ".join(map(str, reversed(failures))), code=failures[-1].code)
+                tries = _fall_back(lanes, tries, error)
 
-    async def _call(self, lane: Lane, request: Complete, retries: int) -> Reply:
+    async def _admit(self, lane: Lane, request: Complete) -> Attempt:
+        """Write the request, and wait for a permit to send it."""
         if self._draining:
             raise _closed()
-        route = lane.route or await self._open(lane)
-        prepared = await route.prepare(request)
-        attempts = spared = 0
-        revised = False
-        while True:
-            attempts += 1
-            successes = lane.gate.successes
-            outcome = await self._attempt(lane, route, request, prepared, attempts)
-            if not isinstance(outcome, Fault):
-                return outcome
-            if outcome.code == "rate_limit" and retries and lane.gate.successes > successes:
-                spared = min(spared + 1, MAX_SPARED)
-            if outcome.stale and not revised and route.revise(request):
-                revised, retries = True, retries + 1
-                prepared = await route.prepare(request)
-            elif outcome.retry and attempts <= retries + spared and (outcome.wait or 0) <= MAX_WAIT:
-                log.info("Retrying: %s", route.error(outcome, attempts))
-                if outcome.code != "rate_limit":  # for which the gate holds everyone
-                    await self._sleep(_backoff(attempts, outcome.wait))
-            else:
-                raise route.error(outcome, attempts)
-
-    async def _attempt(self, lane: Lane, route: Route, request: Complete, prepared: Any, number: int) -> Reply | Fault:
-        gate, size, charged = lane.gate, 0, 0.0
+        try:
+            if not lane.open:
+                await self._open(lane)
+            prepared = await lane.route.prepare(request)
+        except CallboardError:
+            raise
+        except Exception as error:  # one request that cannot be written must not fail everyone's calls
+            log.exception("A request to %s could not be made", lane.model.name)
+            text = f"a request to {lane.model.name} could not be made ({type(error).__name__})"
+            raise ModelError(text, code="bad_request") from None
+        gate = lane.gate
+        attempt = Attempt(self.system, request, prepared, gate.successes)
         if self._draining:
             raise _closed()
         if not gate.try_enter():
-            size = route.size(request, prepared)
-            charged = await gate.enter(size)
-        sent_in_round = gate.round
-        attempt = Attempt(self.system, request)
-        lane.watchdog.watch(attempt)
-        try:
+            attempt.size = lane.route.size(request, prepared)
+            attempt.charged = await gate.enter(attempt.size)
             if self._draining:
+                gate.permits.release()
                 raise _closed()
-            reply = await route.send(prepared, attempt)
-        except Fault as error:
-            fault = error.with_traceback(None)
-        except asyncio.CancelledError:
-            if attempt.expired is None or attempt.task.uncancel():
-                raise
-            fault = outage(attempt.expired)
-        else:
-            gate.succeeded(size, charged, reply.usage.input_tokens + reply.usage.output_tokens)
-            return reply
-        finally:
-            lane.watchdog.attempts.discard(attempt)
-            gate.permits.release()
-        attempt.void()
+        attempt.round = gate.round
+        lane.watchdog.watch(attempt)
+        return attempt
+
+    async def _recover(self, lanes: Sequence[Lane], tries: Tries, attempt: Attempt, fault: Fault) -> Tries:
+        """Get ready for another attempt at the same model, or raise its `ModelError`."""
+        lane, attempts, spared = lanes[len(tries.failures)], tries.attempts + 1, tries.spared
+        gate, route = lane.gate, lane.route
+        # A model that is down gets one try, so that each call does not sit through its back-offs.
+        retries = 0 if lane.down and len(tries.failures) + 1 < len(lanes) else lane.model.retries
         if fault.code == "rate_limit" and fault.retry:
             wait = fault.wait if (fault.wait or 0) <= MAX_WAIT else None
-            gate.slow_down(sent_in_round, _backoff(gate.refusals + (sent_in_round == gate.round), wait))
+            gate.slow_down(attempt.round, _backoff(gate.refusals + (attempt.round == gate.round), wait))
             if gate.refusals > max(MAX_REFUSALS, lane.model.retries):
-                gate.turn_away(partial(route.error, fault, number))
-        return fault
+                gate.turn_away(partial(route.error, fault, attempts))
+        if fault.code == "rate_limit" and retries and gate.successes > attempt.successes:
+            spared = min(spared + 1, MAX_SPARED)
+        if fault.stale and not tries.revised and route.revise(attempt.request):
+            return Tries(tries.failures, attempts, spared, revised=True)
+        if not fault.retry or attempts > retries + spared + tries.revised or (fault.wait or 0) > MAX_WAIT:
+            raise route.error(fault, attempts)
+        log.info("Retrying: %s", route.error(fault, attempts))
+        if fault.code != "rate_limit":  # for which the gate holds everyone
+            await self._sleep(_backoff(attempts, fault.wait))
+        return Tries(tries.failures, attempts, spared, tries.revised)
 
     async def _sleep(self, seconds: float) -> None:
         """Ends early on `Drain`."""
@@ -178,12 +164,12 @@ class LLMAdapter(Actor):
             timer.cancel()
             self._sleepers.remove(sleeper)
 
-    async def _open(self, lane: Lane) -> Route:
+    async def _open(self, lane: Lane) -> None:
         # In a thread, because the first use imports the HTTP stack and loads certificates and prices.
         async with self._opening:
-            if lane.route is None:
+            if not lane.open:
                 lane.route = await anyio.to_thread.run_sync(self._remote_route, lane.model)
-            return lane.route
+                lane.open = True
 
     def _remote_route(self, model: Model) -> Route:
         from .http import Transports
@@ -192,7 +178,7 @@ class LLMAdapter(Actor):
         self._transports = self._transports or Transports()
         return RemoteRoute(model, self.system, self._transports)
 
-    def _make_lanes(self) -> dict[Model, Lane]:
+    def _make_lanes(self) -> dict[str, tuple[Lane, ...]]:
         """Models with one name and address share a gate, which keeps the strictest of their limits."""
         groups: dict[tuple[str, str | None], list[Model]] = {}
         for models in self._models.values():
@@ -206,7 +192,17 @@ class LLMAdapter(Actor):
             permits = self.system.permits(pool, min(model.max_concurrency for model in group))
             gate = Gate(group, permits, self.spawn)
             lanes.update({model: Lane(model, gate) for model in group})
-        return lanes
+        return {agent: tuple(lanes[model] for model in models) for agent, models in self._models.items()}
+
+
+def _fall_back(lanes: Sequence[Lane], tries: Tries, error: ModelError) -> Tries:
+    """Go on to the next model, or raise."""
+    lane, failures = lanes[len(tries.failures)], (*tries.failures, error)
+    lane.down = error.code in DOWN
+    if not lane.down or len(failures) == len(lanes):
+        raise ModelError(" Before that: ".join(map(str, reversed(failures))), code=error.code) from None
+    log.warning("Falling back to %s: %s", lanes[len(failures)].model.name, error)
+    return Tries(failures)
 
 
 def _backoff(failures: int, asked: float | None) -> float:

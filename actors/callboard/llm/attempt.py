@@ -15,16 +15,36 @@ _delta = trusted(Delta)
 
 
 class Attempt:
-    __slots__ = ("began", "expired", "heard", "live", "request", "system", "task", "told")
+    __slots__ = (
+        "began",
+        "charged",
+        "expired",
+        "heard",
+        "live",
+        "prepared",
+        "request",
+        "round",
+        "size",
+        "successes",
+        "system",
+        "task",
+        "told",
+    )
+    round: int
+    began: float
+    heard: float
 
-    def __init__(self, system: System, request: Complete) -> None:
+    def __init__(self, system: System, request: Complete, prepared: Any, successes: int) -> None:
         self.system = system
         self.request = request
+        self.prepared = prepared
+        self.successes = successes
+        """The gate's count of them before this attempt."""
+        self.size, self.charged = 0, 0.0
         self.live = request.stream and request.live
         self.told = False
-        self.began = self.heard = monotonic()
         self.expired: str | None = None
-        self.task: asyncio.Task[Any] = asyncio.current_task()  # type: ignore[assignment]
+        self.task: asyncio.Task[Any] = asyncio.current_task(system.loop)  # type: ignore[assignment]
 
     def emit(self, kind: Literal["token", "reasoning"], text: str) -> None:
         self.heard = monotonic()
@@ -48,12 +68,13 @@ class Watchdog:
     """One timer for all of a model's attempts, which costs far less than a timer for each read."""
 
     def __init__(self, model: Model) -> None:
-        self.attempts: set[Attempt] = set()
+        self.attempts: dict[Attempt, None] = {}
         self._model = model
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self, attempt: Attempt) -> None:
-        self.attempts.add(attempt)
+        attempt.began = attempt.heard = monotonic()
+        self.attempts[attempt] = None
         if self._timer is None:
             self._wind()
 
@@ -73,7 +94,7 @@ class Watchdog:
                 attempt.expired = f"timed out, still unfinished after {model.max_duration:g} s"
             else:
                 continue
-            self.attempts.remove(attempt)
+            del self.attempts[attempt]
             attempt.task.cancel()
         self._timer = None
         if self.attempts:

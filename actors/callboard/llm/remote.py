@@ -82,29 +82,28 @@ class RemoteRoute(Route):
         message = f"{self.model.name} at {self._endpoint.origin}: {text}{tries}. {advice}"
         return ModelError(message.rstrip(), code=fault.code)
 
-    async def send(self, prepared: Prepared, attempt: Attempt) -> Reply:
+    def fault(self, error: BaseException) -> Fault:
+        return error if isinstance(error, Fault) else _broken(error)
+
+    async def send(self, attempt: Attempt) -> Reply:
+        prepared: Prepared = attempt.prepared
         reader_class, urls = self._dialects[prepared.writer]
+        response = await self._http.post(urls[attempt.request.stream], prepared.body)
         try:
-            response = await self._http.post(urls[attempt.request.stream], prepared.body)
-            try:
-                attempt.heard = monotonic()
-                chunks = aiter(self._http.chunks(response))
-                if response.status_code != 200:
-                    raise refused(response.status_code, response.headers, await _error_body(chunks))
-                if prepared.head.typed:
-                    self._check_enforced(prepared, response)
-                reader = reader_class(prepared.writer, prepared.head, attempt.emit)
-                await self._read(chunks, reader, attempt)
-            finally:
-                await response.aclose()
-            reply = reader.reply()
-            if reply.finish == "length" and len(attempt.request.messages) > 1:
-                _check_room(reply.usage, prepared.head.limit)
-            return reply
-        except Fault:
-            raise
-        except Exception as error:  # a lost connection, or a body of any wrong shape
-            raise _broken(error) from None
+            attempt.heard = monotonic()
+            chunks = aiter(self._http.chunks(response))
+            if response.status_code != 200:
+                raise refused(response.status_code, response.headers, await _error_body(chunks))
+            if prepared.head.typed:
+                self._check_enforced(prepared, response)
+            reader = reader_class(prepared.writer, prepared.head, attempt.emit)
+            await self._read(chunks, reader, attempt)
+        finally:
+            await response.aclose()
+        reply = reader.reply()
+        if reply.finish == "length" and len(attempt.request.messages) > 1:
+            _check_room(reply.usage, prepared.head.limit)
+        return reply
 
     def _speak(self, protocol: str) -> Writer:
         writer_class, reader_class = DIALECTS[protocol]
@@ -219,7 +218,8 @@ async def _error_body(chunks: AsyncIterator[bytes]) -> Any:
         return body.decode(errors="replace")
 
 
-def _broken(error: Exception) -> Fault:
+def _broken(error: BaseException) -> Fault:
+    """A lost connection, or a body of any wrong shape."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -1,6 +1,7 @@
 """The way to one model. The adapter treats every kind alike."""
 
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 from callboard.spec.model import LocalModel, Model
@@ -29,8 +30,15 @@ class Route:
         """Roughly how many bytes of text the model will read."""
         return 1 + len(request.instructions) + sum(len(message.content) for message in request.messages)
 
-    async def send(self, prepared: Any, attempt: Attempt) -> Reply:
-        """Raises `Fault` and nothing else."""
+    def send(self, attempt: Attempt) -> Awaitable[Reply]:
+        raise NotImplementedError
+
+    def checked(self, reply: Reply) -> Reply:
+        """What `send` gave, fit to be stored."""
+        return reply
+
+    def fault(self, error: BaseException) -> Fault:
+        """The meaning of whatever `send` or `checked` raised."""
         raise NotImplementedError
 
     def revise(self, request: Complete) -> bool:
@@ -44,16 +52,16 @@ class Route:
 class LocalRoute(Route):
     model: LocalModel
 
-    async def send(self, prepared: None, attempt: Attempt) -> Reply:
-        try:
-            return self._storable(await self.model.complete(attempt.request, attempt.emit))
-        except ModelError as error:
-            raise Fault(error.code, str(error), retry=error.code in ("outage", "rate_limit")) from None
-        except (Exception, SystemExit) as error:
-            log.exception("The model %s raised an exception", self.model.name)
-            raise Fault(ModelError.code, f"{self.model.name} raised {type(error).__name__}") from None
+    def send(self, attempt: Attempt) -> Awaitable[Reply]:
+        return self.model.complete(attempt.request, attempt.emit)
 
-    def _storable(self, reply: Reply) -> Reply:
+    def fault(self, error: BaseException) -> Fault:
+        if isinstance(error, ModelError):
+            return Fault(error.code, str(error), retry=error.code in ("outage", "rate_limit"))
+        log.error("The model %s raised an exception", self.model.name, exc_info=error)
+        return Fault(ModelError.code, f"{self.model.name} raised {type(error).__name__}")
+
+    def checked(self, reply: Reply) -> Reply:
         if not isinstance(reply, Reply):
             raise ModelError(f"{self.model.name} returned {type(reply).__name__}, not a Reply")
         if not _is_plain(reply):

@@ -18,7 +18,7 @@ from callboard_protocol.messages.store import Post, ReadHead, ReadUnknown
 from callboard_protocol.transitions import ENDED
 
 from ..spec.tool import require_positive
-from ..supervisor.actor import Job
+from ..supervisor.job import Job
 from . import reading
 from .engine import Engine
 from .ids import Id, checked_id, optional_id

@@ -142,7 +142,12 @@ class Runtime:
     async def run(self, agent: str, input: Any, **options: Unpack[StartOptions]) -> Result[Any]: ...
     async def run(self, agent: Agent[Any] | str, input: Any, **options: Unpack[StartOptions]) -> Result[Any]:
         """`start`, then wait for the result. Cancelling this only stops the wait."""
-        return await (await starting.start(self.engine, self._agent(agent), input, options)).result()
+        run = await starting.start(self.engine, self._agent(agent), input, options)
+        if (job := run._job) is not None:  # `result` would do this too, but hold one more frame meanwhile
+            await job.wait()
+            if job.outcome:
+                return run._result(job.outcome)
+        return await run.result()
 
     async def get(self, run_id: Id) -> Run[Any]:
         """Raises `NotFound`."""

@@ -29,7 +29,8 @@ from .run import Run
 MAX_INPUT_CHARS = 64_000_000
 MAX_CONTEXT_CHARS = 1_000_000
 
-_run_start = trusted(ev.RunStart)
+_ON_BUSY = get_args(OnBusy)
+_run_start, _entry, _create = trusted(ev.RunStart), trusted(Entry), trusted(Create)
 
 
 class StartOptions(TypedDict, total=False):
@@ -66,7 +67,7 @@ async def start(engine: Engine, agent: Agent[Any], given: Any, options: StartOpt
     create = creation(
         stored,
         (),
-        blobs=[Blob(session_id=first.session_id, hash=file.ref.hash, data=file.data) for file in files],
+        blobs=tuple(Blob(session_id=first.session_id, hash=file.ref.hash, data=file.data) for file in files),
         new_id=not named,
         new_session=options.get("session_id") is None,
         take=engine.supervisor.worker,
@@ -99,13 +100,13 @@ async def _stir_session(engine: Engine, first: ev.RunStart, on_busy: OnBusy | No
 def creation(first: ev.RunStart, rest: Sequence[tuple[str | None, ev.Fact]], **fields: Any) -> Create:
     """The message that stores a run which begins with these events."""
     now = time.time_ns() // 1000 / 1e6
-    stamp = repr(now)
+    stamp = dumps(now)
     text = encode_line(1, stamp, "null", first)
     for seq, (step, fact) in enumerate(rest, 2):
         text += encode_line(seq, stamp, dumps(step), fact)
     status = rest[-1][1].status if rest and isinstance(rest[-1][1], ev.RunEnd) else RunStatus.QUEUED
-    entry = Entry(run_id=first.run_id, seq=1 + len(rest), events=text)
-    return Create(row=RunRow.of(first, first.run_id, now, status), entry=entry, **fields)
+    entry = _entry(run_id=first.run_id, seq=1 + len(rest), events=text)
+    return _create(row=RunRow.of(first, first.run_id, now, status), entry=entry, **fields)
 
 
 def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: StartOptions) -> ev.RunStart:
@@ -115,8 +116,8 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
     for name, content, limit in (("input", value, MAX_INPUT_CHARS), ("context", context, MAX_CONTEXT_CHARS)):
         if content is not None and (size := len(as_text(content))) > limit:
             raise Invalid(f"the {name} has {size} characters, and the limit is {limit}")
-    if options.get("on_busy") not in (None, *get_args(OnBusy)):
-        raise Invalid(f"on_busy must be one of {get_args(OnBusy)}, not {options['on_busy']!r}")
+    if options.get("on_busy") not in (None, *_ON_BUSY):
+        raise Invalid(f"on_busy must be one of {_ON_BUSY}, not {options['on_busy']!r}")
     if options.get("on_unknown", "wait") not in ("wait", "fail"):
         raise Invalid(f"on_unknown must be 'wait' or 'fail', not {options['on_unknown']!r}")
     limits = agent.limits

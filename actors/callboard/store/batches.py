@@ -9,6 +9,7 @@ from typing import Any
 
 from callboard_protocol.errors import ActorDied, CallboardError, StoreError
 
+from ..kernel import Promise
 from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
@@ -20,7 +21,7 @@ UNREACHABLE = "store_unreachable"
 
 Together = Callable[[Sequence[Any], str, float], Job[list[Any]]]
 """Does one kind of work for many items, given the owner and the time, with a reply or an error for each."""
-Request = tuple[Together, Any, "asyncio.Future[Any]"]
+Request = tuple[Together, Any, Promise[Any]]
 
 
 def one_by_one(jobs: Sequence[Callable[[], Job[Any]]], owner: str, now: float) -> Job[list[Any]]:
@@ -49,13 +50,14 @@ class Batcher:
         self._queue: deque[Request] = deque()
         self._arrived = asyncio.Event()
 
-    def submit(self, kind: Together, item: Any) -> "asyncio.Future[Any]":
-        future = self._loop.create_future()
-        self._queue.append((kind, item, future))
-        self._arrived.set()
-        return future
+    def submit(self, kind: Together, item: Any) -> Promise[Any]:
+        promise: Promise[Any] = Promise(self._loop)
+        if not self._queue:
+            self._arrived.set()
+        self._queue.append((kind, item, promise))
+        return promise
 
-    def run(self, job: Callable[[], Job[Any]]) -> "asyncio.Future[Any]":
+    def run(self, job: Callable[[], Job[Any]]) -> Promise[Any]:
         return self.submit(one_by_one, job)
 
     async def serve(self) -> None:
@@ -113,10 +115,8 @@ class Batcher:
 
 
 def _answer(answers: Iterable[tuple[Request, Any]]) -> None:
-    for (_, _, future), reply in answers:
-        if future.done():
-            continue
+    for (_, _, promise), reply in answers:
         if isinstance(reply, CallboardError):
-            future.set_exception(reply)
+            promise.fail(reply)
         else:
-            future.set_result(reply)
+            promise.reply(reply)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from callboard_protocol.base import names
 from callboard_protocol.errors import Invalid, NotFound
 from callboard_protocol.messages import store as msg
 
@@ -15,7 +16,7 @@ PAGE_CHARS = 1_000_000
 _SEQ = "(SELECT max(seq) FROM journal WHERE journal.run_id = runs.id)"
 _MAIL = "coalesce((SELECT min(inbox.id) FROM inbox WHERE inbox.root_id = runs.root_id), 0)"
 _POSITION = "(SELECT position FROM runs WHERE id = ?)"
-_ROW = tuple(msg.RunRow.model_fields)
+_ROW = names(msg.RunRow)
 _FAMILY = f"""SELECT runs.id, root_id, (SELECT group_concat(events, '') FROM (
     SELECT events FROM runs kin JOIN journal ON run_id = kin.id
     WHERE kin.session_id = runs.session_id AND kin.root_id = runs.root_id ORDER BY kin.position, seq

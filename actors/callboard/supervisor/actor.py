@@ -28,9 +28,9 @@ from callboard_protocol.messages.feed import Stalled
 from callboard_protocol.messages.lifecycle import Drain
 from callboard_protocol.messages.sharing import Changed
 from callboard_protocol.messages.store import Claim, Create, Disown, Lease, Owned, Poll
-from callboard_protocol.views import Outcome
 
 from ..kernel import Actor, Ask, handles
+from .job import Job
 
 log = logging.getLogger("callboard")
 
@@ -41,43 +41,6 @@ RELEASE_GRACE = 5.0
 RETRY_DELAY = 1.0
 
 _lease, _drive = trusted(Lease), trusted(Drive)
-
-
-class Job:
-    __slots__ = "_waiters", "clerk", "context", "ended", "lease", "outcome", "start", "timer", "unread"
-
-    def __init__(self, lease: Lease, context: contextvars.Context, start: tuple[RunStart, float] | None = None) -> None:
-        self.lease = lease
-        self.context = context
-        self.start = start
-        self.clerk = False
-        self.unread = False
-        self.ended = False
-        self.timer: asyncio.TimerHandle | None = None
-        """For the run's deadline, while it waits in the queue."""
-        self.outcome: Outcome | None = None
-        self._waiters: tuple[asyncio.Future[None], ...] = ()
-
-    async def wait(self) -> None:
-        """Until this runtime lets go of the run."""
-        if not self.ended:
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters += (waiter,)
-            try:
-                await waiter
-            except asyncio.CancelledError:
-                self._waiters = tuple(other for other in self._waiters if not other.done())
-                raise
-
-    def notify(self, error: CallboardError | None = None) -> None:
-        waiters, self._waiters = self._waiters, ()
-        for waiter in waiters:
-            if waiter.done():
-                continue
-            if error is None:
-                waiter.set_result(None)
-            else:
-                waiter.set_exception(error)
 
 
 class Supervisor(Actor):
@@ -93,7 +56,7 @@ class Supervisor(Actor):
         self._arriving: dict[str, int] = {}
         """Runs that the store may be about to give us, with how many asks are out for each."""
         self._starting = 0
-        self._driven: dict[Ask[Parked], Job] = {}
+        self._on_parked = self._parked
         self._contexts: OrderedDict[str, contextvars.Context] = OrderedDict()
         self._in_doubt = False
         self._backlog = False
@@ -179,11 +142,9 @@ class Supervisor(Actor):
         # A done callback runs in the context of whoever added it, which is the caller of `start`.
         if ask.result() == "taken":
             lease = _lease(run_id=create.row.id, agent=create.row.agent, epoch=1)
-            job = Job(
-                lease,
-                contextvars.copy_context(),
-                (first, create.row.created_at) if first and create.new_session else None,
-            )
+            job = Job(lease, contextvars.copy_context(), self._on_parked)
+            if create.new_session:
+                job.start, job.started_at = first, create.row.created_at
             self._enqueue(job)
             if first and first.timeout and lease.run_id in self.queue:
                 job.timer = asyncio.get_running_loop().call_later(first.timeout + 0.01, self._nudge, lease.run_id)
@@ -211,7 +172,7 @@ class Supervisor(Actor):
             self._idle.set()
 
     def _job_for(self, lease: Lease) -> Job:
-        return Job(lease, self._contexts.pop(lease.run_id, self._blank).copy())
+        return Job(lease, self._contexts.pop(lease.run_id, self._blank).copy(), self._on_parked)
 
     def _keep_context(self, run_id: str, context: contextvars.Context) -> None:
         if len(context):
@@ -232,15 +193,12 @@ class Supervisor(Actor):
         self.active += not job.clerk
         if job.timer is not None:
             job.timer.cancel()
-        drive = _drive(lease=job.lease, clerk=job.clerk, start=job.start, unread=job.unread)
+        drive = _drive(lease=job.lease, clerk=job.clerk, start=job.start, started_at=job.started_at, unread=job.unread)
         job.start = None
         # No deadline: a run may last for days, and every ask that it makes has its own.
-        ask = job.context.run(self.system.ask, "executor", drive, None)
-        self._driven[ask] = job
-        ask.add_done_callback(self._parked, context=job.context)
+        job.context.run(self.system.ask, "executor", drive, None).add_done_callback(job, context=job.context)
 
-    def _parked(self, ask: "Ask[Parked]") -> None:
-        job = self._driven.pop(ask)
+    def _parked(self, job: Job, ask: "Ask[Parked]") -> None:
         run_id, error = job.lease.run_id, ask.exception()
         self.active -= not job.clerk
         if error is None:

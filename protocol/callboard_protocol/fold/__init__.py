@@ -68,7 +68,7 @@ def _history(family: Family, run: RunState, step: None, fact: ev.History, timest
 
 
 def _briefing(family: Family, run: RunState, step: None, fact: ev.Briefing, timestamp: float) -> None:
-    run.briefings[fact.agent] = fact
+    run.briefings = {**run.briefings, fact.agent: fact}
 
 
 def _halt(family: Family, run: RunState, step: None, fact: ev.Halt, timestamp: float) -> None:

@@ -63,7 +63,7 @@ def result(family: Family, run: RunState, step: StepState, fact: ev.ToolResult, 
     if call.child is not None:
         run.doubts |= family.doubts
     if fact.pins:
-        family.pins |= fact.pins
+        family.pins = {**family.pins, **fact.pins}
     if "#" not in call.id:  # proposed by a model, not by a plan
         is_rejection = call.approved is False and fact.code == "rejected"  # a tool may use that code too
         call.message = new_message(

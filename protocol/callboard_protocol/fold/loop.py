@@ -135,7 +135,7 @@ def _summarised(run: RunState, step: StepState, text: str) -> None:
 
 
 def _open_turn(family: Family, run: RunState, step: StepState, reply: Reply) -> None:
-    step.calls, step.unsettled = [], len(reply.calls)
+    calls = []
     for proposed in reply.calls:
         arguments = parse_arguments(proposed.arguments)
         fault = wording.NOT_AN_OBJECT if arguments is None else None
@@ -145,7 +145,8 @@ def _open_turn(family: Family, run: RunState, step: StepState, reply: Reply) -> 
         call = CallState(proposed.id, proposed.name, arguments, run.id, step.id, proposed.id, fault)
         call.doubted = call.name in step.doubts
         family.calls[call.id] = call
-        step.calls.append(call)
+        calls.append(call)
+    step.calls, step.unsettled = calls, len(calls)
 
 
 def _close_turn(run: RunState, step: StepState) -> None:
@@ -156,7 +157,7 @@ def _close_turn(run: RunState, step: StepState) -> None:
         step.messages.append(call.message)
         turn += call.name, call.arguments, call.message.content
     step.repeats = step.repeats + 1 if turn == step.last_turn else 1
-    step.calls, step.reply, step.last_turn = [], None, turn
+    step.calls, step.reply, step.last_turn = (), None, turn
     if run.limits.max_repeats is not None and step.repeats == max(2, run.limits.max_repeats // 2):
         step.messages.append(ChatMessage(role="user", content=wording.REPEATING))
     if step.handoff is not None:

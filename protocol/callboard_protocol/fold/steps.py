@@ -9,7 +9,7 @@ from ..chat import FileRef, new_message
 from ..codec import as_text
 from ..errors import Failure
 from ..plan import RUN_INPUT, Step, resolve_references
-from ..state import CallState, Family, RunState, StepState
+from ..state import NOTHING, CallState, Family, RunState, StepState
 
 RETRY_BACKOFF = 0.1
 MAX_RETRY_BACKOFF = 5.0
@@ -23,7 +23,7 @@ def prompt(family: Family, run: RunState, step: None, fact: ev.PlanPrompt, times
 
 def made(family: Family, run: RunState, step: None, fact: ev.PlanMade, timestamp: float) -> None:
     revised = bool(run.plans) and run.plans[-1].plan.steps != fact.plan.steps
-    run.plans.append(fact)
+    run.plans += (fact,)
     run.final, run.setback, run.drafting = fact.final, None, None
     for spec in fact.plan.steps:
         if not keeps(run, spec):
@@ -86,7 +86,8 @@ def move(family: Family, run: RunState, step: StepState, fact: ev.Transition, ti
     step.status, step.error = fact.status, fact.reason
     if fact.reason is not None:
         run.doubts |= family.doubts
-    run.ready.pop(step.id, None)
+    if run.ready.pop(step.id, None) and not run.ready:
+        run.ready.clear()  # which frees its table
     run.active.pop(step.id, None)
     if step.status == "running":
         run.active[step.id] = step
@@ -118,19 +119,21 @@ def start_clock(step: StepState, timestamp: float) -> None:
 
 def _schedule(run: RunState) -> None:
     """Work out who waits for whom."""
-    run.ready, run.dependants = {}, {}
+    dependants: dict[str, list[StepState]] = {}
+    run.ready.clear()
     for step in run.planned:
         step.blockers = 0
         for name in step.spec.dependencies:
             needed = run.steps[name]
             if needed.status != "completed":
                 step.blockers += 1
-                run.dependants.setdefault(name, []).append(step)
+                dependants.setdefault(name, []).append(step)
             elif not needed.accepted and (doubt := setback_of(needed)):
                 step.blockers += 1
                 run.setback = run.setback or doubt
         if step.status == "pending" and not step.blockers:
             run.ready[step.id] = step
+    run.dependants = dependants or NOTHING
 
 
 def prompt_of(run: RunState, step: StepState, keep: int | None = None) -> str:

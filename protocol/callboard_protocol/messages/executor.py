@@ -25,8 +25,10 @@ class Drive(Message[Parked]):
     """Only journal its mail: call no model and no tool."""
     unread: bool = False
     """Whether mail has come since `start` was stored."""
-    start: tuple[RunStart, float] | None = None
-    """Its only event, with the time, for a run just stored in a new session. This saves reading it back."""
+    start: RunStart | None = None
+    """Its only event, for a run just stored in a new session. This saves reading it back."""
+    started_at: float = 0
+    """The time of that event."""
 
 
 class Nudge(Message[None]):

@@ -6,7 +6,7 @@ Events travel as the journal's own text (see `journal`), so a store need not und
 
 from typing import Literal
 
-from ..base import Frozen, Message, Slim
+from ..base import Frozen, Message, Slim, trusted
 from ..commands import Command
 from ..events import RunStart
 from ..transitions import RunStatus
@@ -14,7 +14,7 @@ from ..transitions import RunStatus
 OnBusy = Literal["queue", "cancel", "reject"]
 
 
-class RunRow(Frozen):
+class RunRow(Slim):
     """A run's entry in the index."""
 
     id: str
@@ -27,9 +27,9 @@ class RunRow(Frozen):
     created_at: float
     updated_at: float
 
-    @classmethod
-    def of(cls, start: RunStart, root_id: str, now: float, status: RunStatus = RunStatus.QUEUED) -> "RunRow":
-        return cls(
+    @staticmethod
+    def of(start: RunStart, root_id: str, now: float, status: RunStatus = RunStatus.QUEUED) -> "RunRow":
+        return _row(
             id=start.run_id,
             agent=start.agent,
             session_id=start.session_id,
@@ -40,6 +40,9 @@ class RunRow(Frozen):
             created_at=now,
             updated_at=now,
         )
+
+
+_row = trusted(RunRow)
 
 
 class Blob(Frozen):

@@ -62,13 +62,13 @@ async def waiting(setup: Setup) -> Figures:
 
     Only the second half counts, since the first fills memory that the process had already freed.
     """
-    memory = []
+    memory, work = [], Work(turns=0)
     setup.oracle.hold()
     async with setup.runs() as run, asyncio.TaskGroup() as runs:
         for _ in range(2):
             for _ in range(waves := max(1, setup.at_once // 2 // WAVE)):
                 for _ in range(WAVE):
-                    runs.create_task(run(Work(turns=0)))
+                    runs.create_task(run(work))
                 await setup.oracle.holding(setup.oracle.held + WAVE)
             gc.collect()
             memory.append(resident_mb())
