@@ -68,7 +68,7 @@ def entrants(name, peers):
     return [("callboard", row.ours or name), *((peer, name) for peer in others if peer in peers)]
 
 
-def show(row, figures):
+def show(row, figures, failed):
     print(f"\n{row.title}")
     for who, got in figures.items():
         details = "  ".join(f"{key} {got[key]:,.2f}" for key in row.also)
@@ -77,6 +77,8 @@ def show(row, figures):
     theirs = {who: got[row.figure] for who, got in figures.items() if who in row.peers}
     if row.at_most:
         verdict(f"{ours:,.2f}", f"at most {row.at_most}", ours <= row.at_most)
+    elif failed:
+        print(f"No verdict, since every try failed for {', '.join(failed)}")
     elif theirs:
         higher = row.figure.endswith("_per_s")
         best = (max if higher else min)(theirs, key=theirs.get)
@@ -114,7 +116,7 @@ def main():
         taken = {job[0]: samples[job] for job in entrants(name, given.peers) if samples[job]}
         medians = {who: {k: statistics.median(one[k] for one in got) for k in got[0]} for who, got in taken.items()}
         results[name] = {"medians": medians, "repetitions": taken}
-        show(TABLE[name], medians)
+        show(TABLE[name], medians, [who for who, _ in entrants(name, given.peers) if who not in taken])
     if given.json:
         given.json.write_text(json.dumps({"machine": machine, "rows": results}, indent=2))
     if given.chart:

@@ -14,6 +14,7 @@ from callboard.cli.benchmark.workload import Work, lookup
 
 SHORT = Work(turns=0)
 FLAT_MB = 5
+OVERLOAD_TRIES = 5
 
 
 def needing_approval(setup):
@@ -74,10 +75,15 @@ def crowd(lab, count):
 
 
 def overload(lab, count):
-    peak = lab.measure("throughput", seconds=3)["runs_per_s"]
-    got = lab.measure("benchmark.stress:overload", rate=10 * peak, seconds=count / 20_000)
+    """Each try stands between two measurements of the peak, since a shared machine's speed drifts."""
+    peaks, shares = [lab.measure("throughput", seconds=count / 25_000)["runs_per_s"]], []
+    for _ in range(OVERLOAD_TRIES if count > 1000 else 1):
+        got = lab.measure("benchmark.stress:overload", rate=10 * peaks[-1], seconds=count / 20_000)
+        peaks.append(lab.measure("throughput", seconds=count / 25_000)["runs_per_s"])
+        shares.append(got["runs_per_s"] / statistics.mean(peaks[-2:]))
     flat("ten-fold overload", got)
-    verdict(f"{got['runs_per_s'] / peak:.0%} of the peak of {peak:,.0f} runs/s", "90%", got["runs_per_s"] >= 0.9 * peak)
+    share, tries = statistics.median(shares), ", ".join(f"{one:.0%}" for one in shares)
+    verdict(f"{share:.0%} of the peak of {statistics.median(peaks):,.0f} runs/s ({tries})", "90%", share >= 0.9)
     verdict(f"a refusal takes {got['refusal_p99_ms']:.2f} ms at p99", "under 1 ms", got["refusal_p99_ms"] < 1)
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from .base import Frozen, Slim, trusted
 from .codec import MAX_DEPTH, clean, digest, loads, plain
@@ -71,8 +71,10 @@ class Reply(Slim):
 
 
 class _Encodable(Slim):
-    __slots__ = ("encodings",)
-    """Unset at first. Whoever encodes the value may keep the result here, in a dict; no copy inherits it."""
+    """Whoever encodes the value may keep the result on it. Both slots are unset at first, and in any copy."""
+
+    __slots__ = "encoded", "encoded_by"
+    encoded: ClassVar[bytes]
 
 
 class ChatMessage(_Encodable):

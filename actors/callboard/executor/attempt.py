@@ -14,7 +14,7 @@ from callboard_protocol.commands import Resolve
 from callboard_protocol.decide import Do, unanswered
 from callboard_protocol.errors import Blocked, CallboardError, Failure
 from callboard_protocol.messages.store import Blob, Post
-from callboard_protocol.messages.tools import ToolOutcome, Verdict
+from callboard_protocol.messages.tools import RunTool, ToolOutcome, Verdict
 from callboard_protocol.plan import Check
 
 from ..spec.agent import Agent
@@ -22,7 +22,7 @@ from . import children
 from .effects import STORED, Work
 from .live import Live
 
-_started, _result = trusted(ev.ToolStarted), trusted(ev.ToolResult)
+_started, _run_tool, _result = trusted(ev.ToolStarted), trusted(RunTool), trusted(ev.ToolResult)
 
 
 class Attempt:
@@ -92,7 +92,19 @@ class Attempt:
         live.ledger.record(self.run, self.step, started)
         return STORED
 
-    def source(self) -> tuple[str, int] | None:
+    def message(self) -> RunTool:
+        call = self.call
+        return _run_tool(
+            run=self.live.info(self.run),
+            agent=self.agent.name,
+            call_id=call.id,
+            key=call.key,
+            name=call.name,
+            arguments=self.arguments,
+            source=self._source() if call.name == wording.READ_RESULT else None,
+        )
+
+    def _source(self) -> tuple[str, int] | None:
         wanted = str(self.arguments.get("call_id"))
         earlier = self.live.family.calls.get(wanted)
         if earlier is not None:

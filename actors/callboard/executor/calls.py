@@ -6,7 +6,7 @@ from callboard_protocol.base import trusted
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.decide import Do, obey
 from callboard_protocol.errors import Blocked, Failure
-from callboard_protocol.messages.tools import CheckCall, RunTool
+from callboard_protocol.messages.tools import CheckCall
 from callboard_protocol.state import CallState
 
 from . import children
@@ -14,7 +14,7 @@ from .attempt import Attempt, shape
 from .effects import Work
 from .live import Live
 
-_check_call, _run_tool = trusted(CheckCall), trusted(RunTool)
+_check_call = trusted(CheckCall)
 
 
 async def make_call(live: Live, action: Do) -> Work | None:
@@ -32,9 +32,8 @@ async def make_call(live: Live, action: Do) -> Work | None:
         arguments = await live.screen(agent, "before_tool", arguments, run, call.name)
         if not isinstance(arguments, dict):
             raise Blocked("the before_tool hook must give the arguments as a dict")
-    info = live.info(run)
     check = _check_call(
-        run=info,
+        run=live.info(run),
         agent=agent.name,
         call_id=call.id,
         key=call.key,
@@ -60,17 +59,8 @@ async def make_call(live: Live, action: Do) -> Work | None:
     if spec.agent is not None:
         await attempt.involve(spec.agent)
         return None
-    message = _run_tool(
-        run=info,
-        agent=agent.name,
-        call_id=call.id,
-        key=call.key,
-        name=call.name,
-        arguments=arguments,
-        source=attempt.source() if call.name == wording.READ_RESULT else None,
-    )
     timeout = step.spec.timeout if step.spec.timeout and step.spec.type == "tool" else spec.timeout
-    return live.host.dispatch(live.host.system, message, spec, timeout, attempt)
+    return live.host.dispatch(live.host.system, spec, timeout, attempt)
 
 
 def _outdated(call: CallState, spec: ToolSpec | None) -> ev.Fact | None:

@@ -20,12 +20,12 @@ from callboard_protocol.journal import decode_lines
 from callboard_protocol.messages.budgets import Settle
 from callboard_protocol.messages.executor import Drive, Parked, Progress
 from callboard_protocol.messages.feed import Stalled
-from callboard_protocol.messages.store import Append, Mail, ReadFamily, ReadMail
+from callboard_protocol.messages.store import Mail, ReadFamily, ReadMail
 from callboard_protocol.messages.tools import CloseRun, OpenRun
-from callboard_protocol.state import StepState
+from callboard_protocol.state import CallState, StepState
 from callboard_protocol.views import outcome
 
-from ..kernel import Taskless
+from ..kernel import Ask, Taskless
 from . import calls, models, planning
 from .effects import Alarm, Effect, Effects, Work, in_task
 from .host import Host
@@ -96,21 +96,39 @@ class Driver(Taskless[Parked]):
             self.live.record(run, run.steps[call.step_id], ev.ToolProgress(call_id=call.id, progress=message.progress))
             self.wake()
 
-    def ended(self, action: Do, error: CallboardError | None) -> None:
-        self.live.stirred[action.step or action.run] = action.run
+    def ended(self, effect: Effect, error: CallboardError | None) -> None:
+        self.live.stirred[effect.step or effect.run] = effect.run
         if error is not None:
-            self._failed(action, error)
+            self._failed(effect, error)
 
-    async def proceed(self) -> None:
+    async def proceed(self) -> "Ask[bool] | None":
+        """Until all that is in flight is waiting. It gives the commit to wait for, if there is one."""
         try:
             if not self._loaded:
                 await self._take_over()
-            await self._drive()
-            if self.live.effects.running:
-                return
+            elif isinstance(commit := self.awaited, Ask):
+                if commit.exception() is None:
+                    self._host.system.tell("feed", commit.message)
+                else:
+                    await self._see_stored(commit)
+                self.live.effects.committed()
+            live, effects = self.live, self.live.effects
+            while True:
+                live.ledger.tick()
+                effects.resume()
+                if self._unread:
+                    await self._read_mail()
+                self._act()
+                if not effects.running:
+                    break
+                if live.ledger.unstored:
+                    return self._commit()
+                effects.committed()
+                if not effects.ready and not self._unread:
+                    return None
             claimable = await self._release()
             await self._let_go()
-            family, root = self.live.family, self.live.family.root
+            family, root = live.family, live.family.root
             self.reply(_parked(outcome=outcome(family, root) if root.end else None, claimable=claimable))
         except CallboardError as error:
             await self._let_go()
@@ -119,6 +137,7 @@ class Driver(Taskless[Parked]):
             log.exception("The executor of run %s crashed", self._order.lease.run_id)
             await self._let_go()
             self.fail(CallboardError(f"the executor crashed with {type(error).__name__}"))
+        return None
 
     def clean_up(self) -> asyncio.Future[None] | None:
         drivers, run_id = self._host.drivers, self._order.lease.run_id
@@ -157,31 +176,15 @@ class Driver(Taskless[Parked]):
         await self._begin()
         live.stir_all()
 
-    async def _drive(self) -> None:
-        """Until nothing is in flight, or all that is in flight is waiting."""
-        live, effects = self.live, self.live.effects
-        while True:
-            live.ledger.tick()
-            if effects.ready:
-                effects.resume()
-            if self._unread:
-                await self._read_mail()
-            if self._abandoned:
-                effects.cancel_all()
-                live.record_all(decide.recover(live.family, crashed=False))
-            if live.stirred or self._alarm:
-                self._advance()
-            if live.family.halt is not None or live.host.draining:
-                effects.cancel_all(spare_begun=True)
-            if not effects.running:
-                return
-            if live.ledger.unstored or effects.after_commit:
-                waiting, effects.after_commit = effects.after_commit, []
-                if live.ledger.unstored:
-                    await self._store(live.ledger.take(live.lease))
-                effects.ready += waiting
-            elif not effects.ready and not self._unread:
-                return
+    def _act(self) -> None:
+        live = self.live
+        if self._abandoned:
+            live.effects.cancel_all()
+            live.record_all(decide.recover(live.family, crashed=False))
+        if live.stirred or self._alarm:
+            self._advance()
+        if live.family.halt is not None or live.host.draining:
+            live.effects.cancel_all(spare_begun=True)
 
     async def _begin(self) -> None:
         """Get whatever can run to `running`, unless it is not our place or not its turn."""
@@ -199,7 +202,7 @@ class Driver(Taskless[Parked]):
             live.record_all([move(run, None, "run", following) for run in runs if run.status == status])
         if not self._entered and root not in live.effects.running:
             if live.lease.crashed and live.ledger.unstored:  # this attempt must count, even if user code kills us
-                await self._store(live.ledger.take(live.lease))
+                await self._see_stored(self._commit())
             live.effects.step(Effect(live.effects, root, Do("open", root), self._open()))
 
     async def _open(self) -> None:
@@ -219,14 +222,14 @@ class Driver(Taskless[Parked]):
             await self._begin()
 
     def _obey(self, mail: tuple[Mail, ...]) -> None:
-        live = self.live
-        for letter in mail:
-            if letter.id not in live.ledger.handled:
-                live.ledger.handled += (letter.id,)
-                # A command that lost a race is dropped. Its sender learns that from the journal.
-                with contextlib.suppress(CallboardError):
-                    run = live.family.runs[letter.run_id]
-                    live.record_all(decide.obey(live.family, run, letter.command, live.ledger.now))
+        live, handled = self.live, set(self.live.ledger.handled)
+        unread = [letter for letter in mail if letter.id not in handled]
+        live.ledger.handled += tuple(letter.id for letter in unread)
+        for letter in unread:
+            # A command that lost a race is dropped. Its sender learns that from the journal.
+            with contextlib.suppress(CallboardError):
+                run = live.family.runs[letter.run_id]
+                live.record_all(decide.obey(live.family, run, letter.command, live.ledger.now))
 
     def _advance(self) -> None:
         live = self.live
@@ -268,11 +271,11 @@ class Driver(Taskless[Parked]):
             return False
         return True
 
-    def _failed(self, action: Do, error: CallboardError) -> None:
-        live, run, step, call = self.live, action.run, action.step, action.call
+    def _failed(self, effect: Effect, error: CallboardError) -> None:
+        live, run, step, call = self.live, effect.run, effect.step, effect.subject
         if isinstance(error, Closed) and live.host.draining:
             return  # the call is left to whoever takes the run next
-        if call is not None:
+        if isinstance(call, CallState):
             if call.status == "proposed":
                 failed = ev.ToolResult(call_id=call.id, status="error", code=error.code, output=f"Not run: {error}")
                 live.record(run, step, failed)
@@ -280,7 +283,7 @@ class Driver(Taskless[Parked]):
             if step.status == "running":
                 live.record(run, step, ev.StepFailed(error=error.failure))
         elif run.end is None and run.stopping is None:
-            planning = action.what == "plan"
+            planning = effect.what == "plan"
             live.record(
                 run, None, ev.Setback(reason=error.failure, final=True) if planning else ev.Stop(reason=error.failure)
             )
@@ -309,14 +312,17 @@ class Driver(Taskless[Parked]):
             live.record_all(pauses)
         if root.start.budget is not None:
             live.host.system.tell("store", Settle(root_id=root.id))
-        return await self._store(live.ledger.take(live.lease, release=True, due=due))
+        return await self._see_stored(self._commit(release=True, due=due))
 
-    async def _store(self, append: Append) -> bool:
+    def _commit(self, release: bool = False, due: float | None = None) -> Ask[bool]:
+        return self._host.system.ask("store", self.live.ledger.take(self.live.lease, release, due))
+
+    async def _see_stored(self, commit: Ask[bool]) -> bool:
         """Keep trying for as long as we own the run: what is in this append may be a tool's only result."""
-        system, delay = self.live.host.system, 0.05
+        system, append, delay = self._host.system, commit.message, 0.05
         while True:
             try:
-                claimable = await system.ask("store", append)
+                claimable = await commit
             except StaleOwner:
                 raise
             except CallboardError as error:
@@ -326,7 +332,7 @@ class Driver(Taskless[Parked]):
                 if self._abandoned:
                     raise
                 await asyncio.sleep(delay)
-                delay = min(2 * delay, MAX_STORE_BACKOFF)
+                commit, delay = system.ask("store", append), min(2 * delay, MAX_STORE_BACKOFF)
             else:
                 system.tell("feed", append)
                 return claimable

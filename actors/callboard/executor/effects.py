@@ -21,12 +21,14 @@ Work = Coroutine[Any, Any, "Work | None"]
 
 
 class Effect:
-    __slots__ = "action", "awaiting", "begun", "coroutine", "owner", "subject"
+    """A `Do` that is under way."""
+
+    __slots__ = "awaiting", "begun", "coroutine", "owner", "run", "step", "subject", "what"
 
     def __init__(self, owner: "Effects", subject: Any, action: Do, coroutine: Work) -> None:
         self.owner = owner
         self.subject = subject
-        self.action = action
+        self.what, self.run, self.step = action.what, action.run, action.step
         self.coroutine = coroutine
         self.awaiting: asyncio.Future[Any] | None = None
         self.begun = False
@@ -50,7 +52,7 @@ class Owner(Protocol):
 
     def wake(self) -> None: ...
 
-    def ended(self, action: Do, error: CallboardError | None) -> None: ...
+    def ended(self, effect: Effect, error: CallboardError | None) -> None: ...
 
 
 class Effects:
@@ -68,12 +70,12 @@ class Effects:
             effect.awaiting = awaited = effect.coroutine.send(None)
         except StopIteration as finished:
             if finished.value is None:
-                self._driver.ended(effect.action, None)
+                self._driver.ended(effect, None)
             else:
                 effect.coroutine = finished.value
                 self.step(effect)
         except CallboardError as error:
-            self._driver.ended(effect.action, error)
+            self._driver.ended(effect, error)
         else:
             self.running[effect.subject] = effect
             if awaited is None:
@@ -82,7 +84,14 @@ class Effects:
             else:
                 awaited.add_done_callback(effect, context=self._driver.context)
 
+    def committed(self) -> None:
+        """Everything recorded so far is durable."""
+        self.ready += self.after_commit
+        self.after_commit.clear()
+
     def resume(self) -> None:
+        if not self.ready:
+            return
         ready, self.ready = self.ready, []
         for effect in ready:
             if self.running.get(effect.subject) is effect:

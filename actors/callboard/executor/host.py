@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from callboard_protocol.chat import ToolSpec
 from callboard_protocol.errors import NotFound
-from callboard_protocol.messages.tools import RunTool
 
 from ..kernel import Actor, System
 from ..spec.agent import Agent
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from .attempt import Attempt
     from .driver import Driver
 
-Dispatch = Callable[[System, RunTool, ToolSpec, float, "Attempt"], Work]
+Dispatch = Callable[[System, ToolSpec, float, "Attempt"], Work]
 """The Supervisor's way to run a tool within its limits."""
 
 

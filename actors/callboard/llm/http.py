@@ -73,6 +73,9 @@ class Direct:
     def chunks(self, response: httpx.Response) -> AsyncIterable[bytes]:
         return response.stream  # type: ignore[return-value]
 
+    def close(self, response: httpx.Response) -> Awaitable[None]:
+        return response.stream.aclose()  # type: ignore[union-attr]
+
 
 class ThroughClient:
     """Posts with the user's own client, and so with its hooks, authentication and proxies."""
@@ -91,6 +94,9 @@ class ThroughClient:
 
     def chunks(self, response: httpx.Response) -> AsyncIterable[bytes]:
         return response.aiter_bytes()
+
+    def close(self, response: httpx.Response) -> Awaitable[None]:
+        return response.aclose()
 
 
 def connect(

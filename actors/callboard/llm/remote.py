@@ -99,7 +99,7 @@ class RemoteRoute(Route):
             reader = reader_class(prepared.writer, prepared.head, attempt.emit)
             await self._read(chunks, reader, attempt)
         finally:
-            await response.aclose()
+            await self._http.close(response)
         reply = reader.reply()
         if reply.finish == "length" and len(attempt.request.messages) > 1:
             _check_room(reply.usage, prepared.head.limit)

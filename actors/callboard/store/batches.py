@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from callboard_protocol.errors import ActorDied, CallboardError, StoreError
@@ -75,12 +75,13 @@ class Batcher:
         await self._commit(batch)
 
     async def _commit(self, batch: list[Request]) -> None:
+        """It empties `batch`, so that each request is freed with its answer, before its asker makes the next."""
         groups: dict[Together, list[Request]] = {}
         for request in batch:
             if not request[2].done():
                 groups.setdefault(request[0], []).append(request)
-        requests = [request for group in groups.values() for request in group]
-        if not requests:
+        batch[:] = chain.from_iterable(groups.values())
+        if not batch:
             return
 
         def job() -> Job[list[Any]]:
@@ -92,31 +93,28 @@ class Batcher:
         try:
             replies = await self._transact(job)
         except (StoreError, ActorDied) as error:
-            if len(requests) > 1 and error.code not in (UNREACHABLE, ActorDied.code):
+            if len(batch) > 1 and error.code not in (UNREACHABLE, ActorDied.code):
                 # Halve it until the one at fault stands alone.
-                await self._commit(requests[: len(requests) // 2])
-                await self._commit(requests[len(requests) // 2 :])
+                await self._commit(batch[: len(batch) // 2])
+                await self._commit(batch[len(batch) // 2 :])
                 return
-            replies = [error] * len(requests)
-        answers = zip(requests, replies, strict=True)
-        if len(requests) < LARGE_BATCH:
-            _answer(answers)
-        else:
-            await self._answer_in_slices(answers)
+            replies = [error] * len(batch)
+        groups.clear()
+        await self._answer(batch, replies)
 
-    async def _answer_in_slices(self, answers: Iterator[tuple[Request, Any]]) -> None:
-        """Runs that wake together allocate together, which sets the garbage collector off and stalls the host."""
-        size = SLICE
-        while some := list(islice(answers, size)):
-            _answer(some)
+    async def _answer(self, batch: list[Request], replies: list[Any]) -> None:
+        """In slices, if they are many: runs that wake together allocate together, which stalls the host."""
+        size = len(batch) if len(batch) < LARGE_BATCH else SLICE
+        while True:
+            for (_, _, promise), reply in zip(batch[:size], replies[:size], strict=True):
+                if isinstance(reply, CallboardError):
+                    promise.fail(reply)
+                else:
+                    promise.reply(reply)
+            del batch[:size], replies[:size]
+            if not batch:
+                return
             began = self._loop.time()
             await asyncio.sleep(0)
-            size = max(SLICE, int((self._loop.time() - began) * LEAST_ANSWERS_A_SECOND))
-
-
-def _answer(answers: Iterable[tuple[Request, Any]]) -> None:
-    for (_, _, promise), reply in answers:
-        if isinstance(reply, CallboardError):
-            promise.fail(reply)
-        else:
-            promise.reply(reply)
+            wanted = int((self._loop.time() - began) * LEAST_ANSWERS_A_SECOND)
+            size = max(SLICE, min(wanted, size + SLICE))  # one slow turn may be just the garbage collector's

@@ -19,6 +19,8 @@ class Caller(Protocol[T_co]):
     def start(self) -> Awaitable[None] | None:
         """Store the call's start, or give None to call it off."""
 
+    def message(self) -> RunTool: ...
+
     def settle(self, outcome: ToolOutcome) -> T_co:
         """Take the call's outcome."""
 
@@ -26,7 +28,7 @@ class Caller(Protocol[T_co]):
         """Take the answer of a tool that was given up on."""
 
 
-async def run_tool(system: System, call: RunTool, spec: ToolSpec, timeout: float, caller: Caller[T]) -> T | None:
+async def run_tool(system: System, spec: ToolSpec, timeout: float, caller: Caller[T]) -> T | None:
     """Permit, stored start, clock, run. Gives what `settle` does, or None if the call is called off.
 
     A tool that outlives its clock or its caller keeps its permit until it really ends.
@@ -39,7 +41,7 @@ async def run_tool(system: System, call: RunTool, spec: ToolSpec, timeout: float
         if (stored := caller.start()) is None:
             return None
         await stored
-        ask = system.ask("tools", call, timeout)
+        ask = system.ask("tools", caller.message(), timeout)
         outcome = await ask
         ask = None
     except DeadlineExceeded:

@@ -16,6 +16,8 @@ def move(run: RunState, step: StepState, fact: ev.Transition) -> None:
     step.phase = fact.status
     if step.phase == "observing":
         _close_turn(run, step)
+    elif step.phase == "executing_tools":
+        step.reply = None
     elif step.phase == "error":
         step.reply = step.request = None
     elif fact.previous == "error" and step.messages[-1].role == "assistant":

@@ -109,9 +109,10 @@ async def steady(setup: Setup, rate: float, seconds: float) -> Figures:
 
         await run(replace(setup.work, latency=0))
         remaining = max(1, round(rate * seconds))
-        async for due in arrivals(rate):
-            runs.create_task(arrive(due))
-            if not (remaining := remaining - 1):
+        async for batch in arrivals(rate):
+            for due in batch[:remaining]:
+                runs.create_task(arrive(due))
+            if (remaining := remaining - len(batch)) <= 0:
                 break
     return {"rate": rate, "runs": len(durations), **percentiles(durations)}
 
@@ -126,15 +127,14 @@ async def step_rate(run: Callable[[], Awaitable[None]], steps: int, seconds: flo
     return {"steps_per_s": done / elapsed, "cpu_us": cpu / done * 1e6, "seconds": elapsed / len(durations)}
 
 
-async def arrivals(rate: float) -> AsyncIterator[float]:
-    """Evenly spaced times, each given once it has come. A busy loop gets those that it missed together."""
-    due = time.perf_counter()
+async def arrivals(rate: float, tick: float = 0.001) -> AsyncIterator[list[float]]:
+    """Evenly spaced times, in batches: those that have come since the last look, which is at least a tick ago."""
+    began, count = time.perf_counter(), 0
     while True:
-        await asyncio.sleep(max(due - time.perf_counter(), 0.001))
-        now = time.perf_counter()
-        while due <= now:
-            yield due
-            due += 1 / rate
+        await asyncio.sleep(max(began + count / rate - time.perf_counter(), tick))
+        due = [began + number / rate for number in range(count, int((time.perf_counter() - began) * rate) + 1)]
+        count += len(due)
+        yield due
 
 
 def _commit_counter(store: str | None) -> Callable[[], int]:

@@ -9,38 +9,48 @@ from .harness import Figures, MeasurementFailed, Setup, percentiles, report, res
 from .measures import arrivals
 from .subject import DEFAULT_MAX_RUNS, NAME, runtime_for
 
+OVERLOAD_TICK = 0.01
+
 
 async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
     """Offer `rate` runs a second, and measure from when the queue is full.
 
+    Requests that are refused share a task, as a client's runs do in `keep_busy`: a task costs more than a refusal.
     Runs that were admitted together end together, so the window is a whole number of `max_runs` completions.
     """
     refusals: list[float] = []
     ends: list[float] = []
     memory: list[float] = []
-    async with setup.runs() as run, asyncio.TaskGroup() as runs:
 
-        async def arrive() -> None:
+    async def client(requests: list[float]) -> None:
+        if len(requests) > 1:
+            clients.create_task(client(requests))  # it makes the rest, if one of ours is let in
+        while requests:
+            requests.pop()
             began = time.perf_counter()
             try:
                 await run()
             except Overloaded:
                 refusals.append(time.perf_counter() - began)
+            else:
+                if refusals:
+                    ended()
                 return
-            if not refusals:
-                return
-            if not ends:
-                del refusals[1:]
-            ends.append(time.perf_counter())
-            if len(ends) % DEFAULT_MAX_RUNS == 1:
-                memory.append(resident_mb())
-                if (elapsed := ends[-1] - ends[0]) >= seconds:
-                    rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
-                    # Working off the full queue would take longer than the measurement.
-                    report(rates | {"first_mb": memory[0], "last_mb": memory[-1]} | percentiles(refusals, "refusal_"))
 
-        async for _ in arrivals(rate):
-            runs.create_task(arrive())
+    def ended() -> None:
+        if not ends:
+            del refusals[1:]
+        ends.append(time.perf_counter())
+        if len(ends) % DEFAULT_MAX_RUNS == 1:
+            memory.append(resident_mb())
+            if (elapsed := ends[-1] - ends[0]) >= seconds:
+                rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
+                # Working off the full queue would take longer than the measurement.
+                report(rates | {"first_mb": memory[0], "last_mb": memory[-1]} | percentiles(refusals, "refusal_"))
+
+    async with setup.runs() as run, asyncio.TaskGroup() as clients:
+        async for due in arrivals(rate, OVERLOAD_TICK):
+            clients.create_task(client(due))
     raise AssertionError("arrivals never end")
 
 

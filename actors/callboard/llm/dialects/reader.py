@@ -13,7 +13,6 @@ from callboard_protocol.codec import clean, plain
 from .. import schemas
 from .writer import Head, Json, Writer, encode
 
-COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 MAX_COUNT = 10**12
 
 _call, _reply, _usage = trusted(ToolCall), trusted(Reply), trusted(Usage)
@@ -63,37 +62,42 @@ class Reader:
         state: Any = None,
         cost: Any = None,
     ) -> Reply:
-        """`counts` are in the order of `COUNTS`."""
-        fields: Json = {"model": self.writer.model.name, "usage": self._usage(counts, cost)}
+        """`counts` are those of `Usage`, in its order."""
         finish = self.finish or "stop"
-        if refusal:
-            fields["refusal"] = self.tidy(refusal)
         if finish == "refusal" or (refusal and finish != "length"):
-            finish = "refusal"  # and whatever it began to call must not run
-        elif calls:
-            fields["calls"] = tuple(calls)
-            finish = "tool_calls" if finish == "stop" else finish
-        if finish != "stop":
-            fields["finish"] = finish
+            finish, calls = "refusal", []  # whatever it began to call must not run
+        elif calls and finish == "stop":
+            finish = "tool_calls"
         if text:
             text = self.tidy(text)
-            typed = self.head.typed and finish == "stop"
-            fields["text"] = schemas.answer(text, self.head.wrapped) if typed else text
-        if reasoning:
-            fields["reasoning"] = self.tidy(reasoning)
-        if state:
-            fields["opaque"] = {"by": self.writer.maker, "state": plain(state)}
-        return _reply(**fields)
+            if self.head.typed and finish == "stop":
+                text = schemas.answer(text, self.head.wrapped)
+        return _reply(
+            text=text or "",
+            calls=tuple(calls),
+            finish=finish,
+            refusal=self.tidy(refusal) if refusal else None,
+            reasoning=self.tidy(reasoning) if reasoning else None,
+            opaque={"by": self.writer.maker, "state": plain(state)} if state else None,
+            model=self.writer.model.name,
+            usage=self._usage(counts, cost),
+        )
 
     def _usage(self, counts: tuple[Any, ...], charged: Any) -> Usage:
-        numbers = [count(value) for value in counts]
-        fields: Json = {name: number for name, number in zip(COUNTS, numbers, strict=True) if number}
-        model = self.writer.model
+        read, written, cached, cache_write, reasoning = numbers = [count(value) if value else 0 for value in counts]
+        model, cost = self.writer.model, None
         if type(charged) in (int, float) and 0 <= charged < MAX_COUNT and not model.given_price:
-            fields["cost"] = float(charged)
-        elif fields and (price := model.price_for(numbers[0])):
-            fields["cost"] = price.of(*numbers[:4])
-        return _usage(**fields)
+            cost = float(charged)
+        elif any(numbers) and (price := model.price_for(read)):
+            cost = price.of(read, written, cached, cache_write)
+        return _usage(
+            input_tokens=read,
+            output_tokens=written,
+            cached_tokens=cached,
+            cache_write_tokens=cache_write,
+            reasoning_tokens=reasoning,
+            cost=cost,
+        )
 
 
 def count(value: Any) -> int:

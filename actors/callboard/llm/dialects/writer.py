@@ -6,7 +6,6 @@ and the start of a request is the same at every turn, which prompt caches and si
 
 import base64
 import hashlib
-import itertools
 import logging
 import re
 from collections.abc import Sequence
@@ -38,9 +37,6 @@ MAX_HEADS = 256
 FILE_SIZE_AS_TEXT = 4000
 EMPTY = "(empty)"
 """Stands in for a user's empty message where the provider refuses one."""
-
-_UNENCODED: dict[str, bytes] = {}
-_serials = itertools.count()
 
 
 class Attachment(NamedTuple):
@@ -95,7 +91,6 @@ class Writer:
         self.maker = digest(urlsplit(endpoint.origin).hostname or "")[:6]
         """Marks reasoning state, since two hosts may serve a model under one name."""
         self._is_legal_id = re.compile(self.provider.call_id).fullmatch
-        self._memo = f"_wire{next(_serials)}"
         self._heads: dict[tuple[Any, ...], Head] = {}
 
     # What each protocol defines.
@@ -131,8 +126,7 @@ class Writer:
         messages: Sequence[ChatMessage] = request.messages
         if files is not None and not self.files_in_results:
             messages = _with_files_after_results(messages)
-        memo = self._memo
-        pieces: list[Any] = [getattr(message, "encodings", _UNENCODED).get(memo) for message in messages]
+        pieces: list[Any] = [one.encoded if getattr(one, "encoded_by", None) is self else None for one in messages]
         excess = place = 0
         for _ in range(pieces.count(None)):
             place = pieces.index(None, place)
@@ -177,7 +171,8 @@ class Writer:
         return schemas.wrapped(schema) if head.wrapped else schema
 
     def _keep(self, message: ChatMessage, piece: bytes) -> bytes:
-        object.__setattr__(message, "encodings", {**getattr(message, "encodings", _UNENCODED), self._memo: piece})
+        object.__setattr__(message, "encoded", piece)
+        object.__setattr__(message, "encoded_by", self)
         return piece
 
     def _encode(self, message: ChatMessage, text: str, files: Sequence[Attachment]) -> bytes:
