@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from callboard import Actor, CallboardError, NotFound, Overloaded, Runtime, handles
-from callboard.kernel import Permits, System, system
+from callboard.kernel import Permits, Promise, System, system
 from callboard_protocol.base import Message
 from callboard_protocol.errors import ActorDied, DeadlineExceeded
 from callboard_protocol.messages.lifecycle import Drain
@@ -89,6 +89,59 @@ async def test_stopping_fails_every_ask(worker):
     await worker.system.stop()
     results = await asyncio.gather(*asks, worker.ask("late"), return_exceptions=True)
     assert {type(result) for result in results} == {ActorDied}
+
+
+class Promising(Actor):
+    role, concurrency = "promising", 1
+
+    def __init__(self):
+        self.promises = []
+
+    @handles
+    def work(self, message: Work):
+        self.promises.append(Promise(self.system.loop))
+        return self.promises[-1]
+
+
+@pytest.mark.parametrize("ending", ["reply", "fail", "cancel", "deadline"])
+async def test_a_promise_frees_its_place_however_it_ends(ending):
+    actors = System(on_failure=pytest.fail)
+    await actors.start(actor := Promising())
+    first = actors.ask("promising", Work(how="a"), 0.01 if ending == "deadline" else 30)
+    second, third = (actors.ask("promising", Work(how=how)) for how in "bc")
+    [promise] = actor.promises
+    endings = {
+        "reply": lambda: promise.reply("A"),
+        "fail": lambda: promise.fail(NotFound("no")),
+        "cancel": first.cancel,
+    }
+    endings.get(ending, lambda: None)()
+    [got] = await asyncio.gather(first, return_exceptions=True)
+    await asyncio.sleep(0)
+    expected = {"reply": str, "fail": NotFound, "cancel": asyncio.CancelledError, "deadline": DeadlineExceeded}
+    assert (type(got), len(actor.promises)) == (expected[ending], 2)
+    actor.promises[1].reply("B")
+    assert await second == "B"
+    await actors.stop()
+    with pytest.raises(ActorDied):
+        await third
+
+
+async def test_a_task_factory_that_starts_tasks_on_the_spot_never_gets_an_actors_work(worker):
+    started = []
+
+    def factory(loop, coroutine, **options):
+        started.append(coroutine)
+        return asyncio.Task(coroutine, loop=loop, **options)
+
+    asyncio.get_running_loop().set_task_factory(factory)
+    try:
+        worker.spawn(asyncio.sleep(0))
+        with pytest.raises(ActorDied):
+            await worker.ask("crash")
+        assert (await worker.ask("a"), started) == ("a", [])
+    finally:
+        asyncio.get_running_loop().set_task_factory(None)
 
 
 async def test_past_the_restart_budget_the_runtime_closes_with_the_error(monkeypatch):

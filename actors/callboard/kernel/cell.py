@@ -2,7 +2,8 @@
 
 An idle actor takes a message at once, on the sender's stack, which saves two turns of the event loop. The
 mailbox holds messages only while the actor is inside a handler, at its concurrency limit or restarting. So
-messages are taken in order, and a handler is never re-entered.
+messages are taken in order, and a handler is never re-entered. For that, the kernel makes its tasks without
+`create_task`: a host's eager task factory would start them on the spot.
 """
 
 import asyncio
@@ -66,7 +67,6 @@ class Cell:
             elif type(outcome) is CoroutineType:
                 ask = ask or Ask.of(message, self._loop)
                 ask.cell, ask.handler, self.in_hand[ask] = self, outcome, None
-                # Not `create_task`, since a host's eager task factory would start it inside this handler.
                 ask.work = asyncio.Task(self._work(outcome, ask), loop=self._loop, name=self.actor.role)
             elif not isinstance(outcome, asyncio.Future):
                 (ask := ask or Ask.of(message, self._loop)).reply(outcome)
@@ -94,7 +94,7 @@ class Cell:
             self._loop.call_soon(self._empty_mailbox)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        task = self._loop.create_task(self._background_work(work))
+        task = asyncio.Task(self._background_work(work), loop=self._loop, name=self.actor.role)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         task.add_done_callback(lambda _: work.close())  # it may have been cancelled before it began

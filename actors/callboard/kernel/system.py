@@ -115,7 +115,7 @@ class System:
 
     def _crashed(self, cell: Cell, error: BaseException) -> None:
         # A fresh context, so that the new actor inherits nothing from the run that happened to crash it.
-        restart = self.loop.create_task(self._restart(cell, error), context=self.context.copy())
+        restart = asyncio.Task(self._restart(cell, error), loop=self.loop, context=self.context.copy())
         self._restarts.add(restart)
         restart.add_done_callback(self._restarts.discard)
 
