@@ -1,7 +1,8 @@
 """The bases of every protocol type."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING
 from functools import cache
 from operator import attrgetter
@@ -34,9 +35,9 @@ class _Dataclasses(type):
 
 
 class Slim(metaclass=_Dataclasses):
-    """The same as `Frozen`, for values that are made at every step of a run.
+    """An immutable value of a kind that is made at every step of a run, with the common methods of a model.
 
-    Each subclass is a pydantic dataclass with slots, which takes half the memory of a model and is three times
+    Each subclass is a pydantic dataclass with slots, which takes half the memory of a `Frozen` and is three times
     as quick to make and to read. What they all share is written here, since generating it slows the import.
     """
 
@@ -46,8 +47,8 @@ class Slim(metaclass=_Dataclasses):
     __pydantic_validator__: ClassVar[SchemaValidator]
 
     @classmethod
-    def model_validate(cls, value: Any) -> Self:
-        return cast(Self, cls.__pydantic_validator__.validate_python(value))
+    def model_validate(cls, value: Any, **options: Any) -> Self:
+        return cast(Self, cls.__pydantic_validator__.validate_python(value, **options))
 
     @classmethod
     def model_validate_json(cls, text: str | bytes, **options: Any) -> Self:
@@ -59,8 +60,13 @@ class Slim(metaclass=_Dataclasses):
     def model_dump_json(self, **options: Any) -> str:
         return self.__pydantic_serializer__.to_json(self, **options).decode()
 
-    def model_copy(self, *, update: Mapping[str, Any] | None = None) -> Self:
-        return dataclasses.replace(self, **update or {})
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """As with a model, `update` is not validated."""
+        values = copy.deepcopy(dict(self)) if deep else dict(self)
+        return cast(Self, _copier(type(self))(**{**values, **(update or {})}))
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return ((name, getattr(self, name)) for name in names(type(self)))
 
     def __eq__(self, other: object) -> bool:
         values = _getter(type(self))
@@ -70,7 +76,7 @@ class Slim(metaclass=_Dataclasses):
         return hash(_getter(type(self))(self))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names(type(self)))})"
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self)})"
 
 
 class Message(Slim, Generic[R]):
@@ -82,8 +88,9 @@ class Message(Slim, Generic[R]):
     tag: ClassVar[str]
 
 
-def names(kind: type[Slim]) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+@cache
+def names(kind: type[Slim]) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 @cache
@@ -107,3 +114,6 @@ def trusted(constructor: Callable[P, S]) -> Callable[P, S]:
     fields = dataclasses.fields(kind)
     scope["construct"].__kwdefaults__ = {one.name: one.default for one in fields if one.default is not MISSING}
     return cast(Callable[P, S], scope["construct"])
+
+
+_copier: Callable[[type], Callable[..., Slim]] = cache(trusted)

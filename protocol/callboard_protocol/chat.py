@@ -71,9 +71,9 @@ class Reply(Slim):
 
 
 class _Encodable(Slim):
-    """Whoever encodes the value may keep the result on it. Both slots are unset at first, and in any copy."""
+    """Whoever encodes the value may keep notes on it. These slots are unset at first, and in any copy."""
 
-    __slots__ = "encoded", "encoded_by"
+    __slots__ = "encoded", "encoded_by", "stale_for"
     encoded: ClassVar[bytes]
 
 

@@ -34,7 +34,7 @@ class Fact(Slim):
     tag: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        if "tag" in vars(cls):
+        if "tag" in vars(cls):  # the twin that `trusted` makes only inherits one
             FACTS[cls.tag] = cls
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .base import Frozen, Slim, names, trusted
+from .base import Frozen, Slim, trusted
 from .chat import Usage
 from .errors import Failure
 from .plan import Check, PlanChanges
@@ -137,7 +137,7 @@ def document(family: Family, run: RunState) -> RunDocument:
         current_steps=[step.id for step in run.active.values() if step.version],
         observations={step.id: step.output for step in run.steps.values() if step.version and step.observed},
         children=[member.id for member in family.runs.values() if member.start.parent_id == run.id],
-        **{name: getattr(summary, name) for name in names(Outcome) if name in RunDocument.model_fields},
+        **{name: value for name, value in summary if name in RunDocument.model_fields},
     )
 
 

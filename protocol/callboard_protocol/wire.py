@@ -5,7 +5,7 @@ import json
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -106,7 +106,8 @@ def kinds() -> Mapping[str, Kind]:
 
 @cache
 def reply_type(kind: Kind) -> TypeAdapter[Any]:
-    [reply] = get_args(kind.__orig_bases__[0])  # type: ignore[attr-defined]
+    bases = (base for ancestor in kind.__mro__ for base in vars(ancestor).get("__orig_bases__", ()))
+    [reply] = next(get_args(base) for base in bases if get_origin(base) is Message)
     return TypeAdapter(reply)
 
 

@@ -29,6 +29,8 @@ def test_it_equals_its_copies(value):
     copies = [
         kind(**FIELDS[kind]),
         value.model_copy(),
+        value.model_copy(deep=True),
+        kind(**dict(value)),
         copy.deepcopy(value),
         pickle.loads(pickle.dumps(value)),
         kind.model_validate(value.model_dump()),
@@ -42,9 +44,9 @@ def test_it_cannot_be_changed(value):
         setattr(value, next(iter(FIELDS[type(value)])), "other")
 
 
-def test_construction_and_copying_validate():
+def test_construction_validates():
     message = ChatMessage(role="assistant", calls=[{"id": "c", "name": "look"}])
     assert message.calls == (CALL,)
     assert message.model_copy(update={"content": "hi"}) != message
     with pytest.raises(ValidationError, match="role"):
-        message.model_copy(update={"role": "nobody"})
+        ChatMessage(role="nobody")

@@ -7,9 +7,12 @@ from email.utils import formatdate
 import pytest
 
 from callboard import Agent, LocalModel, Model, ModelError, Runtime
+from callboard.llm import adapter
+from callboard.testing import ScriptedModel
 from callboard_protocol.chat import Reply
 from tests.llm.llama import free_port
 from tests.llm.wire import chunk, raw, run_once, say, sse
+from tests.support import Gate
 
 
 def error(status, message="no", **fields):
@@ -88,6 +91,24 @@ async def test_a_model_that_was_down_gets_one_try_until_it_is_back(server):
     async with Runtime([agent], store=":memory:") as runtime:
         assert [(await runtime.run(agent, "hi")).output for _ in range(3)] == ["1", "2", "3"]
     assert "".join(seen.body["model"] for seen in server.seen) == "aababa"
+
+
+async def test_a_call_under_way_keeps_its_retries_when_another_finds_the_model_down(monkeypatch):
+    monkeypatch.setattr(adapter, "FIRST_BACKOFF", 0)
+    gate, tries = Gate(), []
+
+    async def primary(request):
+        tries.append(text := request.messages[0].content)
+        if text == "early":
+            await gate()
+        return "primary" if text == "early" and tries.count(text) == 3 else ModelError("busy", code="outage")
+
+    agent = Agent("a", model=[ScriptedModel(primary, retries=2), ScriptedModel("spare", name="spare")])
+    async with Runtime([agent], store=":memory:") as runtime:
+        early = await runtime.start(agent, "early")
+        assert (await runtime.run(agent, "late")).output == "spare"
+        gate.open()
+        assert (await early.result()).output == "primary"
 
 
 async def test_a_429_holds_other_runs_too(server):

@@ -243,6 +243,15 @@ async def test_rejected_signatures_are_left_out_from_then_on(server):
     assert [b"SIGNED" in seen.raw for seen in server.seen] == [False, True, False, False]
 
 
+async def test_rejected_signatures_stay_out_after_a_fallback_has_had_a_turn(server):
+    rejection = {"error": {"message": "Invalid `signature` in `thinking` block."}}
+    server.answers = [signed("anthropic"), raw(rejection, 400), raw("", 503), say("", CALL)]
+    models = [server.model("anthropic", retries=0), server.model("openai", "spare")]
+    assert (await run_once(models, tools=[spy("a", [])])).result.output == "done"
+    assert [seen.body["model"] for seen in server.seen] == ["test", "test", "test", "spare", "test"]
+    assert [b"SIGNED" in seen.raw for seen in server.seen] == [False, True, False, False, False]
+
+
 async def test_anthropic_gets_no_signature_over_a_history_that_has_changed(server, tmp_path):
     server.answers = [signed("anthropic")]
     for instructions in ("Be brief.", "Be thorough."):

@@ -50,9 +50,8 @@ class RecordedModels(Actor):
         fact = await self._cues.answer(request.run_id, step_lane(request.step))
         if isinstance(fact, ev.ModelResponse):
             return fact.reply
-        payload = fact.model_dump()
-        failure = payload.get("error") or payload["reason"]
-        raise ModelError(failure["message"], code=failure["code"])
+        failure = dict(fact)["error" if isinstance(fact, ev.ModelFailed) else "reason"]
+        raise ModelError(failure.message, code=failure.code)
 
 
 class RecordedTools(ToolRegistry):

@@ -15,14 +15,14 @@ R = TypeVar("R")
 class Taskless(Promise[R]):
     """Each `wake` calls `proceed` afresh, unless it is under way, until `proceed` keeps this promise."""
 
-    __slots__ = "_awake", "_work", "awaited", "context"
+    __slots__ = "_awake", "_stack", "awaited", "context"
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(loop)
         self.context = contextvars.copy_context()
         self.awaited: asyncio.Future[Any] | None = None
         self._awake = False
-        self._work: Coroutine[Any, Any, Any] | None = None
+        self._stack: Coroutine[Any, Any, Any] | None = None
 
     async def proceed(self) -> "asyncio.Future[Any] | None":
         """It has no task, so it may await only futures, and must look for whatever has come in meanwhile.
@@ -41,21 +41,21 @@ class Taskless(Promise[R]):
 
     def interrupt(self) -> None:
         super().interrupt()
-        work, self._work = self._work, None
+        stack, self._stack = self._stack, None
         if self.awaited is not None:
             self.awaited.cancel()
-        if work is not None:
-            work.close()
+        if stack is not None:
+            stack.close()
         self.clean_up()
 
     def _step(self, _: object = None) -> None:
         if self.done():
             return
-        self._work = self._work or self.proceed()
+        self._stack = self._stack or self.proceed()
         try:
-            self.awaited = self._work.send(None)
+            self.awaited = self._stack.send(None)
         except StopIteration as finished:
-            self._work, self.awaited = None, finished.value
+            self._stack, self.awaited = None, finished.value
         except BaseException as error:
             self.give_up(ActorDied(f"the work was stopped by {type(error).__name__}"))
             if isinstance(error, asyncio.CancelledError):

@@ -43,6 +43,8 @@ class Tries(NamedTuple):
 
     failures: tuple[ModelError, ...] = ()
     """One for each model that it has given up on. The rest is about the next model."""
+    was_down: bool = False
+    """Whether it was down when the call came to it."""
     attempts: int = 0
     spared: int = 0
     revised: bool = False
@@ -88,6 +90,8 @@ class LLMAdapter(Actor):
             raise NotFound(f"no model is known for the agent {request.agent!r}")
         while True:
             lane = lanes[len(tries.failures)]
+            if lane.down and not tries.attempts:
+                tries = tries._replace(was_down=True)
             try:
                 attempt = await self._admit(lane, request)
                 try:
@@ -99,21 +103,20 @@ class LLMAdapter(Actor):
                 tries = await self._recover(lanes, tries, attempt, fault)
             except ModelError as error:
                 tries = _fall_back(lanes, tries, error)
+            except CallboardError:
+                raise
+            except Exception as error:  # one request that cannot be written must not fail everyone's calls
+                log.exception("A request to %s could not be made", lane.model.name)
+                text = f"a request to {lane.model.name} could not be made ({type(error).__name__})"
+                raise ModelError(text, code="bad_request") from None
 
     async def _admit(self, lane: Lane, request: Complete) -> Attempt:
         """Write the request, and wait for a permit to send it."""
         if self._draining:
             raise _closed()
-        try:
-            if not lane.open:
-                await self._open(lane)
-            prepared = await lane.route.prepare(request)
-        except CallboardError:
-            raise
-        except Exception as error:  # one request that cannot be written must not fail everyone's calls
-            log.exception("A request to %s could not be made", lane.model.name)
-            text = f"a request to {lane.model.name} could not be made ({type(error).__name__})"
-            raise ModelError(text, code="bad_request") from None
+        if not lane.opened:
+            await self._open(lane)
+        prepared = await lane.route.prepare(request)
         gate = lane.gate
         attempt = Attempt(self.system, request, prepared, gate.successes)
         if self._draining:
@@ -132,8 +135,8 @@ class LLMAdapter(Actor):
         """Get ready for another attempt at the same model, or raise its `ModelError`."""
         lane, attempts, spared = lanes[len(tries.failures)], tries.attempts + 1, tries.spared
         gate, route = lane.gate, lane.route
-        # A model that is down gets one try, so that each call does not sit through its back-offs.
-        retries = 0 if lane.down and len(tries.failures) + 1 < len(lanes) else lane.model.retries
+        # A model that was down gets one try, so that each call does not sit through its back-offs.
+        retries = 0 if tries.was_down and len(tries.failures) + 1 < len(lanes) else lane.model.retries
         if fault.code == "rate_limit" and fault.retry:
             wait = fault.wait if (fault.wait or 0) <= MAX_WAIT else None
             gate.slow_down(attempt.round, _backoff(gate.refusals + (attempt.round == gate.round), wait))
@@ -142,13 +145,13 @@ class LLMAdapter(Actor):
         if fault.code == "rate_limit" and retries and gate.successes > attempt.successes:
             spared = min(spared + 1, MAX_SPARED)
         if fault.stale and not tries.revised and route.revise(attempt.request):
-            return Tries(tries.failures, attempts, spared, revised=True)
+            return tries._replace(attempts=attempts, spared=spared, revised=True)
         if not fault.retry or attempts > retries + spared + tries.revised or (fault.wait or 0) > MAX_WAIT:
             raise route.error(fault, attempts)
         log.info("Retrying: %s", route.error(fault, attempts))
         if fault.code != "rate_limit":  # for which the gate holds everyone
             await self._sleep(_backoff(attempts, fault.wait))
-        return Tries(tries.failures, attempts, spared, tries.revised)
+        return tries._replace(attempts=attempts, spared=spared)
 
     async def _sleep(self, seconds: float) -> None:
         """Ends early on `Drain`."""
@@ -167,9 +170,9 @@ class LLMAdapter(Actor):
     async def _open(self, lane: Lane) -> None:
         # In a thread, because the first use imports the HTTP stack and loads certificates and prices.
         async with self._opening:
-            if not lane.open:
+            if not lane.opened:
                 lane.route = await anyio.to_thread.run_sync(self._remote_route, lane.model)
-                lane.open = True
+                lane.opened = True
 
     def _remote_route(self, model: Model) -> Route:
         from .http import Transports

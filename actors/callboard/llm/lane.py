@@ -13,15 +13,15 @@ from .route import LocalRoute, Route
 
 class Lane:
     route: Route
-    """A remote model has one once it is `open`."""
+    """A remote model has one once it is `opened`."""
 
     def __init__(self, model: Model, gate: Gate) -> None:
         self.model = model
         self.gate = gate
         self.watchdog = Watchdog(model)
         self.down = False
-        self.open = isinstance(model, LocalModel)
-        if self.open:
+        self.opened = isinstance(model, LocalModel)
+        if self.opened:
             self.route = LocalRoute(model)
 
     def succeeded(self, attempt: Attempt, answer: Reply) -> Reply:

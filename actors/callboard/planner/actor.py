@@ -1,6 +1,5 @@
 """The `planner` role."""
 
-import copy
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -52,7 +51,7 @@ class Planner(Actor):
         return await usercode.judge(check, message.output)
 
     async def _call(self, planner: Callable[[MakePlan], Any], request: MakePlan, final: bool) -> Proposal:
-        plan = await usercode.call("the planner", planner, copy.deepcopy(request))
+        plan = await usercode.call("the planner", planner, request.model_copy(deep=True))
         if plan is None and request.previous is not None:
             return Proposal(problems=("the planner has no other plan",))
         if not isinstance(plan, Plan):

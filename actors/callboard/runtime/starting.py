@@ -124,7 +124,7 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
     if "max_tokens" in options or "max_cost" in options or "timeout" in options:
         caps = {"max_tokens": options.get("max_tokens"), "max_cost": options.get("max_cost")}
         require_positive("a run", timeout=options.get("timeout"), **caps)
-        limits = limits.model_copy(update={name: cap for name, cap in caps.items() if cap})
+        limits = ev.Limits.model_validate(dict(limits) | {name: cap for name, cap in caps.items() if cap})
     return _run_start(
         run_id=optional_id(options.get("run_id"), "run_id") or new_id("run"),
         session_id=optional_id(options.get("session_id"), "session_id") or new_id("ses"),

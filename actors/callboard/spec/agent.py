@@ -114,7 +114,7 @@ class Agent(Generic[T]):
         same = "name instructions description tools handoffs output check planner memory max_replans"
         arguments = {name: getattr(self, name) for name in [*same.split(), "max_context_tokens", "compaction"]}
         hooks = [hook_points.Hooks(**{point: hook}) for point, some in self.hooks.items() for hook in some]
-        return Agent(**{**arguments, **self.limits.model_dump(), "model": self.models, "hooks": hooks, **changes})
+        return Agent(**{**arguments, **dict(self.limits), "model": self.models, "hooks": hooks, **changes})
 
     def _validate(self) -> None:
         if not (self.planner in (None, "llm") or isinstance(self.planner, Plan) or callable(self.planner)):

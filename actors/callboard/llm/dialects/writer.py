@@ -150,7 +150,8 @@ class Writer:
         """Leave out these messages' reasoning state from now on. Later replies are signed without it."""
         signed = [message for message in messages if self._state(message) is not None]
         for message in signed:
-            self._keep(message, encode(self.assistant(message, None))[1:-1])
+            object.__setattr__(message, "stale_for", {self, *getattr(message, "stale_for", ())})
+            object.__setattr__(message, "encoded_by", None)
         return bool(signed)
 
     def takes(self, ref: FileRef) -> bool:
@@ -181,7 +182,8 @@ class Writer:
         elif message.role == "user":
             items = self.user(text, files)
         elif message.calls or text.strip():
-            items = self.assistant(message, self._state(message))
+            state = self._state(message)
+            items = self.assistant(message, None if state and self in getattr(message, "stale_for", ()) else state)
         else:
             items = []
         return encode(items)[1:-1]
