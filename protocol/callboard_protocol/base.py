@@ -38,7 +38,8 @@ class Slim(metaclass=_Dataclasses):
     """An immutable value of a kind that is made at every step of a run, with the common methods of a model.
 
     Each subclass is a pydantic dataclass with slots, which takes half the memory of a `Frozen` and is three times
-    as quick to make and to read. What they all share is written here, since generating it slows the import.
+    as quick to read, and to make with `trusted`. What they all share is written here, since generating it slows
+    the import.
     """
 
     __slots__ = ()
@@ -63,10 +64,12 @@ class Slim(metaclass=_Dataclasses):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """As with a model, `update` is not validated."""
         values = copy.deepcopy(dict(self)) if deep else dict(self)
-        return cast(Self, _copier(type(self))(**{**values, **(update or {})}))
+        values.update(update or ())
+        return cast(Self, _constructor(type(self))(**values))
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        return ((name, getattr(self, name)) for name in names(type(self)))
+        fields = names(type(self))
+        return zip(fields, map(self.__getattribute__, fields), strict=True)
 
     def __eq__(self, other: object) -> bool:
         values = _getter(type(self))
@@ -98,22 +101,21 @@ def _getter(kind: type[Slim]) -> Callable[[object], object]:
     return attrgetter("__class__", *names(kind))
 
 
-def trusted(constructor: Callable[P, S]) -> Callable[P, S]:
-    """A constructor that skips validation, for the hot path, where every value already has its field's type.
+def trusted(kind: Callable[P, S]) -> Callable[P, S]:
+    """A constructor that skips validation, for the hot path, where every value already has its field's type."""
+    return cast(Callable[P, S], _constructor(cast(type, kind)))
 
-    It fills in a twin of the class that is not frozen, then changes the class. Like a dataclass's own methods it
-    is compiled from text, since a loop over the fields takes five times as long.
+
+@cache
+def _constructor(kind: type[Slim]) -> Callable[..., Slim]:
+    """It fills in a twin of the class that is not frozen, then changes the class.
+
+    Like a dataclass's own methods it is compiled from text, which spares each call a loop over the fields.
     """
-    kind = cast(type[S], constructor)
     thawed = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
     scope: dict[str, Any] = {"_twin": type(kind.__name__, (kind,), {"__slots__": (), **thawed}), "_kind": kind}
-    body = "".join(f"_new.{name} = {name}; " for name in names(kind))
-    exec(
-        f"def construct(*, {', '.join(names(kind))}): _new = _twin(); {body}_new.__class__ = _kind; return _new", scope
-    )
-    fields = dataclasses.fields(kind)
-    scope["construct"].__kwdefaults__ = {one.name: one.default for one in fields if one.default is not MISSING}
-    return cast(Callable[P, S], scope["construct"])
-
-
-_copier: Callable[[type], Callable[..., Slim]] = cache(trusted)
+    parameters, body = ", ".join(names(kind)), "".join(f"_new.{name} = {name}; " for name in names(kind))
+    exec(f"def construct(*, {parameters}): _new = _twin(); {body}_new.__class__ = _kind; return _new", scope)
+    construct: Callable[..., Slim] = scope["construct"]
+    construct.__kwdefaults__ = {one.name: one.default for one in dataclasses.fields(kind) if one.default is not MISSING}
+    return construct

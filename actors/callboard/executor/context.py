@@ -30,7 +30,7 @@ READER_TOKENS = 200
 class Window:
     """The messages that a step would send now."""
 
-    __slots__ = "_definition", "_revision", "_seen", "_session", "_weight", "messages", "positions", "tokens"
+    __slots__ = "_definition", "_revision", "_seen", "_session", "_weight", "messages", "positions"
 
     def __init__(self, session: Session, step: StepState, definition: str) -> None:
         self._session, self._definition, self._revision = session, definition, step.context and step.context.revision
@@ -39,7 +39,10 @@ class Window:
         self.messages: tuple[ChatMessage, ...]
         self.positions, self.messages = zip(*window(session, step, definition), strict=True)
         self._weight = weight(self.messages)
-        self.tokens = self._weight // TOKEN + 1
+
+    @property
+    def tokens(self) -> int:
+        return self._weight // TOKEN + 1
 
     @staticmethod
     def of(session: Session, step: StepState, definition: str) -> "Window":
@@ -58,7 +61,6 @@ class Window:
             view.messages += new
             view._seen = len(step.messages)
             view._weight += weight(new)
-            view.tokens = view._weight // TOKEN + 1
         return view
 
 

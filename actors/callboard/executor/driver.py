@@ -107,10 +107,7 @@ class Driver(Taskless[Parked]):
             if not self._loaded:
                 await self._take_over()
             elif isinstance(commit := self.awaited, Ask):
-                if commit.exception() is None:
-                    self._host.system.tell("feed", commit.message)
-                else:
-                    await self._see_stored(commit)
+                await self._see_stored(commit)
                 self.live.effects.committed()
             live, effects = self.live, self.live.effects
             while True:

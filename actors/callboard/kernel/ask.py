@@ -26,7 +26,7 @@ class Ask(asyncio.Future[R]):
 
     @staticmethod
     def of(message: Any, loop: asyncio.AbstractEventLoop | None = None) -> "Ask[Any]":
-        """The constructor. An `__init__` of our own would double its cost, and so would finding the loop."""
+        """The constructor. An `__init__` of our own would double its cost. Pass the loop if it is at hand."""
         ask: Ask[Any] = Ask(loop=loop)
         ask.message = message
         ask.work = ask.handler = ask.cell = ask.deadlines = None

@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio.to_thread
 
@@ -48,6 +48,8 @@ class Tries(NamedTuple):
     attempts: int = 0
     spared: int = 0
     revised: bool = False
+    prepared: Any = None
+    """The request as it was last written, while that still stands."""
 
 
 UNTRIED = Tries()
@@ -93,7 +95,7 @@ class LLMAdapter(Actor):
             if lane.down and not tries.attempts:
                 tries = tries._replace(was_down=True)
             try:
-                attempt = await self._admit(lane, request)
+                attempt = await self._admit(lane, request, tries.prepared)
                 try:
                     return lane.succeeded(attempt, await lane.route.send(attempt))
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -110,13 +112,13 @@ class LLMAdapter(Actor):
                 text = f"a request to {lane.model.name} could not be made ({type(error).__name__})"
                 raise ModelError(text, code="bad_request") from None
 
-    async def _admit(self, lane: Lane, request: Complete) -> Attempt:
-        """Write the request, and wait for a permit to send it."""
+    async def _admit(self, lane: Lane, request: Complete, prepared: Any) -> Attempt:
+        """Write the request unless it is `prepared`, and wait for a permit to send it."""
         if self._draining:
             raise _closed()
         if not lane.opened:
             await self._open(lane)
-        prepared = await lane.route.prepare(request)
+        prepared = prepared or await lane.route.prepare(request)
         gate = lane.gate
         attempt = Attempt(self.system, request, prepared, gate.successes)
         if self._draining:
@@ -145,13 +147,13 @@ class LLMAdapter(Actor):
         if fault.code == "rate_limit" and retries and gate.successes > attempt.successes:
             spared = min(spared + 1, MAX_SPARED)
         if fault.stale and not tries.revised and route.revise(attempt.request):
-            return tries._replace(attempts=attempts, spared=spared, revised=True)
+            return tries._replace(attempts=attempts, spared=spared, revised=True, prepared=None)
         if not fault.retry or attempts > retries + spared + tries.revised or (fault.wait or 0) > MAX_WAIT:
             raise route.error(fault, attempts)
         log.info("Retrying: %s", route.error(fault, attempts))
         if fault.code != "rate_limit":  # for which the gate holds everyone
             await self._sleep(_backoff(attempts, fault.wait))
-        return tries._replace(attempts=attempts, spared=spared)
+        return tries._replace(attempts=attempts, spared=spared, prepared=attempt.prepared)
 
     async def _sleep(self, seconds: float) -> None:
         """Ends early on `Drain`."""

@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 from typing import Any
 
 from callboard.spec.model import LocalModel, Model
-from callboard_protocol.base import trusted
 from callboard_protocol.chat import Reply
 from callboard_protocol.codec import clean, plain
 from callboard_protocol.errors import ModelError
@@ -15,8 +14,6 @@ from .attempt import Attempt
 from .faults import Fault
 
 log = logging.getLogger("callboard")
-
-_reply = trusted(Reply)
 
 
 class Route:
@@ -66,21 +63,10 @@ class LocalRoute(Route):
             raise ModelError(f"{self.model.name} returned {type(reply).__name__}, not a Reply")
         if not _is_plain(reply):
             reply = Reply.model_validate(plain(reply))
+        changes: dict[str, Any] = {} if reply.model else {"model": self.model.name}
         if self.model.given_price:
-            usage = reply.usage.model_copy(update={"cost": self.model.cost_of(reply.usage)})
-            reply = reply.model_copy(update={"usage": usage})
-        if reply.model:
-            return reply
-        return _reply(
-            text=reply.text,
-            calls=reply.calls,
-            finish=reply.finish,
-            refusal=reply.refusal,
-            reasoning=reply.reasoning,
-            opaque=reply.opaque,
-            model=self.model.name,
-            usage=reply.usage,
-        )
+            changes["usage"] = reply.usage.model_copy(update={"cost": self.model.cost_of(reply.usage)})
+        return reply.model_copy(update=changes) if changes else reply
 
 
 def _is_plain(reply: Reply) -> bool:

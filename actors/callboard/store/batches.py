@@ -52,9 +52,8 @@ class Batcher:
 
     def submit(self, kind: Together, item: Any) -> Promise[Any]:
         promise: Promise[Any] = Promise(self._loop)
-        if not self._queue:
-            self._arrived.set()
         self._queue.append((kind, item, promise))
+        self._arrived.set()
         return promise
 
     def run(self, job: Callable[[], Job[Any]]) -> Promise[Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from callboard_protocol.chat import ToolSpec
@@ -33,7 +33,7 @@ async def run_tool(system: System, spec: ToolSpec, timeout: float, caller: Calle
 
     A tool that outlives its clock or its caller keeps its permit until it really ends.
     """
-    permits = system.permits(_pool(spec.name, spec.max_concurrency), spec.max_concurrency)
+    permits = system.permits(f"tool:{spec.name}:{spec.max_concurrency}", spec.max_concurrency)
     if not permits.try_acquire():
         await permits.acquire()
     ask = None
@@ -56,11 +56,6 @@ async def run_tool(system: System, spec: ToolSpec, timeout: float, caller: Calle
         else:
             ask.work.add_done_callback(partial(_ended, permits, caller))
     return caller.settle(outcome)
-
-
-@lru_cache(1024)
-def _pool(tool: str, size: int) -> str:
-    return f"tool:{tool}:{size}"
 
 
 def _ended(permits: Permits, caller: Caller[Any], work: "asyncio.Future[Any]") -> None:
