@@ -13,6 +13,7 @@ from ..kernel import Promise
 from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
+QUIET_TURNS, MAX_GATHER = 8, 0.05
 LARGE_BATCH, SLICE = 200, 4
 LEAST_ANSWERS_A_SECOND = 1_000
 """However slowly a busy host's event loop turns."""
@@ -44,6 +45,8 @@ class Batcher:
     ) -> None:
         """Work of the kind `apart` never shares a transaction with other kinds, and comes after them."""
         self._apart = apart
+        self._expected = 0
+        """How many asked during the last transaction, or were answered by it."""
         self._transact = transact
         self._owner = owner
         self._loop = asyncio.get_running_loop()
@@ -64,7 +67,18 @@ class Batcher:
             await self._arrived.wait()
             self._arrived.clear()
             while self._queue:
+                await self._gather()
                 await self._commit_next()
+
+    async def _gather(self) -> None:
+        """Wait for those who were just answered, for as long as they keep coming back.
+
+        This halves the commits. Runs then also go through the same code together, which a processor does faster.
+        """
+        deadline, quiet = self._loop.time() + MAX_GATHER, 0
+        while (count := len(self._queue)) < self._expected and quiet < QUIET_TURNS and self._loop.time() < deadline:
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._queue) == count else 0
 
     async def _commit_next(self) -> None:
         batch = [self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))]
@@ -99,6 +113,7 @@ class Batcher:
                 return
             replies = [error] * len(batch)
         groups.clear()
+        self._expected = min(len(batch) + len(self._queue), MAX_BATCH)
         await self._answer(batch, replies)
 
     async def _answer(self, batch: list[Request], replies: list[Any]) -> None:
