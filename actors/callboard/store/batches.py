@@ -1,6 +1,8 @@
 """Many askers' work in one transaction."""
 
 import asyncio
+import gc
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,7 +16,9 @@ from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
 QUIET_TURNS, MAX_GATHER = 8, 0.05
-LARGE_BATCH, SLICE = 200, 4
+LARGE_BATCH = 200
+OBJECTS_AN_ANSWER = 175
+"""About how many an answer leads to, summed over the turns of the loop in which they live."""
 LEAST_ANSWERS_A_SECOND = 1_000
 """However slowly a busy host's event loop turns."""
 UNREACHABLE = "store_unreachable"
@@ -38,7 +42,7 @@ def one_by_one(jobs: Sequence[Callable[[], Job[Any]]], owner: str, now: float) -
 
 
 class Batcher:
-    """Whatever arrives while one transaction runs goes into the next, so a lone request never waits."""
+    """Whatever arrives while one transaction runs goes into the next. A lone asker never waits for company."""
 
     def __init__(
         self, transact: Callable[[Callable[[], Job[Any]]], Awaitable[Any]], owner: str, apart: Together | None = None
@@ -117,8 +121,8 @@ class Batcher:
         await self._answer(batch, replies)
 
     async def _answer(self, batch: list[Request], replies: list[Any]) -> None:
-        """In slices, if they are many: runs that wake together allocate together, which stalls the host."""
-        size = len(batch) if len(batch) < LARGE_BATCH else SLICE
+        """In slices, if they are many: runs that wake together allocate together, which sets off the collector."""
+        size = least = LARGE_BATCH if len(batch) < LARGE_BATCH else _slice()
         while True:
             for (_, _, promise), reply in zip(batch[:size], replies[:size], strict=True):
                 if isinstance(reply, CallboardError):
@@ -131,4 +135,11 @@ class Batcher:
             began = self._loop.time()
             await asyncio.sleep(0)
             wanted = int((self._loop.time() - began) * LEAST_ANSWERS_A_SECOND)
-            size = max(SLICE, min(wanted, size + SLICE))  # one slow turn may be just the garbage collector's
+            size = max(least, min(wanted, size + least))  # one slow turn may be just the garbage collector's
+
+
+def _slice() -> int:
+    """As many answers as fit under the host's threshold for collecting garbage, since larger slices run faster."""
+    if not gc.isenabled() or not (threshold := gc.get_threshold()[0]):
+        return LARGE_BATCH
+    return min(math.ceil(threshold / OBJECTS_AN_ANSWER), LARGE_BATCH)
