@@ -4,6 +4,7 @@ Within an append, a null timestamp repeats the one before. A transition with no 
 [scope, previous, status].
 """
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -17,6 +18,7 @@ from .transitions import Scope
 F = TypeVar("F", bound=Fact)
 
 _CONSTANTS: dict[int, str] = {}
+_TAG = re.compile(r'"(\w+)",[{[]')
 
 
 class Line(NamedTuple):
@@ -55,6 +57,12 @@ def encode_line(seq: int, timestamp: str, step: str, fact: Fact) -> str:
     """`timestamp` and `step` come as JSON, since many lines in a row share them."""
     payload = _CONSTANTS.get(id(fact)) or fact.__pydantic_serializer__.to_json(fact, exclude_defaults=True).decode()
     return f'[{seq},{timestamp},{step},"{fact.tag}",{payload}]\n'
+
+
+def last_tag(text: str) -> str:
+    """The type of the last event, if there is one, without decoding it."""
+    found = _TAG.search(text, text.rfind("\n", 0, -1) + 1)
+    return found[1] if found else ""
 
 
 def decode_lines(text: str) -> Iterator[Line]:

@@ -8,6 +8,8 @@ import pytest
 from callboard import Runtime
 from callboard.store.sqlite import SqliteFile
 from callboard.testing import call
+from callboard_protocol.errors import StaleOwner
+from callboard_protocol.messages.store import Append, Entry, Owned
 from tests.support import agent_with
 
 
@@ -50,3 +52,15 @@ async def test_a_crowd_is_answered_however_the_host_has_set_its_collector(store,
         assert gc.get_threshold()[0] == threshold
     finally:
         gc.set_threshold(*before)
+
+
+async def test_each_request_in_a_large_commit_gets_its_own_answer(store):
+    texts = ['[2,0,null,"tool_call",{}]\n', "", "no journal line", '[2,0,null,"llm_request",{}]\n']
+    entries = [(), *([Entry(run_id="any", seq=2, events=text)] for text in texts)]
+    appends = [Append(run_id=f"r{number}", epoch=1, entries=entries[number % 5]) for number in range(300)]
+    async with Runtime([], store=store) as runtime:
+        *refusals, owned = await asyncio.gather(*map(runtime.engine.store, [*appends, Owned()]), return_exceptions=True)
+    assert owned == ()
+    assert [(type(error), str(error)) for error in refusals] == [
+        (StaleOwner, f"run {append.run_id} has a new owner") for append in appends
+    ]

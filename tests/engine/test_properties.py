@@ -12,7 +12,7 @@ from callboard_protocol import events as ev
 from callboard_protocol.chat import parse_arguments
 from callboard_protocol.codec import dumps, loads, plain
 from callboard_protocol.fold import fold
-from callboard_protocol.journal import decode_lines, encode_line
+from callboard_protocol.journal import decode_lines, encode_line, last_tag
 from callboard_protocol.messages.store import ReadFamily
 from callboard_protocol.respell import respell
 from callboard_protocol.views import outcome
@@ -45,6 +45,13 @@ def test_whatever_goes_in_is_read_back_from_a_journal_line_exactly(value):
     assert dumps(plain(once)) == dumps(once) == dumps(loads(dumps(once))) == dumps(json.loads(dumps(once)))
     [line] = decode_lines(encode_line(1, "0", "null", ev.ToolResult(call_id="c", output=once)))
     assert dumps(line.fact.output) == dumps(once)
+
+
+@given(any_text.map(plain), plain_values)
+@example('"plan",{', ["run_end", {"a": "\n"}])
+def test_the_type_of_the_last_event_is_found_whatever_its_step_and_payload_say(step, output):
+    facts = ev.ToolDeferred(call_id="c", note=output), ev.ToolResult(call_id="c", output=output)
+    assert last_tag("".join(encode_line(1, "0", dumps(step), fact) for fact in facts)) == "tool_result"
 
 
 @given(any_text.map(plain) | plain_values.map(dumps) | plain_values.map(dumps).map(dumps))

@@ -10,6 +10,8 @@ from itertools import chain
 from typing import Any
 
 from callboard_protocol.errors import ActorDied, CallboardError, StoreError
+from callboard_protocol.journal import last_tag
+from callboard_protocol.messages.store import Append
 
 from ..kernel import Promise
 from .database import TAKE_TURN, Job
@@ -86,6 +88,8 @@ class Batcher:
 
     async def _commit_next(self) -> None:
         batch = [self._queue.popleft() for _ in range(min(MAX_BATCH, len(self._queue)))]
+        if len(batch) >= LARGE_BATCH:
+            batch.sort(key=_next_work)
         if self._apart is not None:
             await self._commit([request for request in batch if request[0] is not self._apart])
             batch = [request for request in batch if request[0] is self._apart]
@@ -136,6 +140,12 @@ class Batcher:
             await asyncio.sleep(0)
             wanted = int((self._loop.time() - began) * LEAST_ANSWERS_A_SECOND)
             size = max(least, min(wanted, size + least))  # one slow turn may be just the garbage collector's
+
+
+def _next_work(request: Request) -> str:
+    """What its asker does once it is answered. A slice runs faster if all its runs go on to the same thing."""
+    _, item, _ = request
+    return last_tag(item.entries[-1].events) if type(item) is Append and item.entries else ""
 
 
 def _slice() -> int:
