@@ -15,6 +15,8 @@ from callboard.cli.benchmark.workload import Work, lookup
 SHORT = Work(turns=0)
 FLAT_MB = 5
 OVERLOAD_TRIES = 5
+LOADS = (0.7, 0.85, 1, 1.5)
+"""Rates of steady arrivals, as multiples of the peak."""
 
 
 def needing_approval(setup):
@@ -75,15 +77,25 @@ def crowd(lab, count):
 
 
 def overload(lab, count):
-    """Each try stands between two measurements of the peak, since a shared machine's speed drifts."""
-    peaks, shares = [lab.measure("throughput", seconds=count / 25_000)["runs_per_s"]], []
+    """Each try stands between two measurements of the peak, since a shared machine's speed drifts.
+
+    At the peak all runs move in step, which independent arrivals do not. So it also tries those at lower rates.
+    """
+    seconds = count / 25_000
+    peaks, shares, steady = [lab.measure("throughput", seconds=seconds)["runs_per_s"]], [], {load: [] for load in LOADS}
     for _ in range(OVERLOAD_TRIES if count > 1000 else 1):
+        below = {load: lab.measure("steady", rate=load * peaks[-1], seconds=seconds) for load in LOADS}
+        peaks.append(lab.measure("throughput", seconds=seconds)["runs_per_s"])
+        for load, figures in below.items():
+            steady[load].append(figures["runs_per_s"] / statistics.mean(peaks[-2:]))
         got = lab.measure("benchmark.stress:overload", rate=10 * peaks[-1], seconds=count / 20_000)
-        peaks.append(lab.measure("throughput", seconds=count / 25_000)["runs_per_s"])
+        peaks.append(lab.measure("throughput", seconds=seconds)["runs_per_s"])
         shares.append(got["runs_per_s"] / statistics.mean(peaks[-2:]))
     flat("ten-fold overload", got)
     share, tries = statistics.median(shares), ", ".join(f"{one:.0%}" for one in shares)
     verdict(f"{share:.0%} of the peak of {statistics.median(peaks):,.0f} runs/s ({tries})", "90%", share >= 0.9)
+    for load, reached in steady.items():
+        print(f"       arrivals at {load:g}× the peak are served at {statistics.median(reached):.0%} of it")
     verdict(f"a refusal takes {got['refusal_p99_ms']:.2f} ms at p99", "under 1 ms", got["refusal_p99_ms"] < 1)
 
 
@@ -122,7 +134,7 @@ PARTS = {
 
 if __name__ == "__main__":
     parser = options(__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="each takes up to a minute or two")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="each takes up to a few minutes")
     given = parser.parse_args()
     with bench_lab() as lab:
         for part in given.only:

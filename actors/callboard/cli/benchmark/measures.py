@@ -101,20 +101,22 @@ async def start_up(setup: Setup) -> Figures:
 async def steady(setup: Setup, rate: float, seconds: float) -> Figures:
     """Runs arrive on schedule however the earlier ones fare, and each is timed from when it was due."""
     durations: list[float] = []
-    async with setup.runs() as run, asyncio.TaskGroup() as runs:
 
-        async def arrive(due: float) -> None:
-            await run()
-            durations.append(time.perf_counter() - due)
+    async def arrive(due: float) -> None:
+        await run()
+        durations.append(time.perf_counter() - due)
 
+    async with setup.runs() as run:
         await run(replace(setup.work, latency=0))
-        remaining = max(1, round(rate * seconds))
-        async for batch in arrivals(rate):
-            for due in batch[:remaining]:
-                runs.create_task(arrive(due))
-            if (remaining := remaining - len(batch)) <= 0:
-                break
-    return {"rate": rate, "runs": len(durations), **percentiles(durations)}
+        remaining, began = max(1, round(rate * seconds)), time.perf_counter()
+        async with asyncio.TaskGroup() as runs:
+            async for batch in arrivals(rate):
+                for due in batch[:remaining]:
+                    runs.create_task(arrive(due))
+                if (remaining := remaining - len(batch)) <= 0:
+                    break
+        done = {"runs": len(durations), "runs_per_s": len(durations) / (time.perf_counter() - began)}
+    return {"rate": rate, **done, **percentiles(durations)}
 
 
 async def step_rate(run: Callable[[], Awaitable[None]], steps: int, seconds: float) -> Figures:
