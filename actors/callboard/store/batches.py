@@ -19,6 +19,8 @@ from .database import TAKE_TURN, Job
 MAX_BATCH = 1024
 QUIET_TURNS, MAX_GATHER = 8, 0.05
 LARGE_BATCH = 200
+MAX_SLICE = 32
+"""Larger slices run slower even with no collector, and hold up the host's loop."""
 OBJECTS_AN_ANSWER = 175
 """About how many an answer leads to, summed over the turns of the loop in which they live."""
 LEAST_ANSWERS_A_SECOND = 1_000
@@ -149,7 +151,7 @@ def _next_work(request: Request) -> str:
 
 
 def _slice() -> int:
-    """As many answers as fit under the host's threshold for collecting garbage, since larger slices run faster."""
+    """As many answers as fit under the host's threshold for collecting garbage, since tiny slices run slowly."""
     if not gc.isenabled() or not (threshold := gc.get_threshold()[0]):
-        return LARGE_BATCH
-    return min(math.ceil(threshold / OBJECTS_AN_ANSWER), LARGE_BATCH)
+        return MAX_SLICE
+    return min(math.ceil(threshold / OBJECTS_AN_ANSWER), MAX_SLICE)
