@@ -8,10 +8,12 @@ import pytest
 
 from callboard import Agent, Runtime, SessionBusy, tool
 from callboard.store.actor import database_at
+from callboard.store.database import Sql
 from callboard.testing import ScriptedModel, call
 from callboard_protocol.commands import Control
 from callboard_protocol.errors import ModelError
 from callboard_protocol.messages.store import Append, Claim, Post, ReadEvents, ReadMail, ReadTail
+from tests.support import Gate, agent_with, of_type
 
 both = pytest.mark.databases
 counter = Agent("counter", ScriptedModel(lambda request: str(sum(m.role == "user" for m in request.messages))))
@@ -32,6 +34,31 @@ async def test_runtimes_that_start_together_keep_each_session_in_order(store):
         turns = [asyncio.gather(*(talk(runtime, session) for runtime in runtimes)) for session in range(6)]
         for seen in await asyncio.gather(*turns):
             assert sorted(number for numbers in seen for number in numbers) == list(range(1, 21))
+
+
+@both
+async def test_the_runs_of_dead_owners_are_adopted_and_those_of_living_ones_are_not(store):
+    def die_holding(runs):
+        # Names from both ends of the range, so that the living lie between them.
+        for run, owner in zip(runs, (1, 1, 2, 2**63 - 2, 2**63 - 1), strict=True):
+            yield Sql("UPDATE runs SET owner = ?, due = NULL WHERE id = ?", (f"{owner:016x}", run.id))
+
+    gate = Gate()
+    waiter = agent_with(call("Gate"), "done", tools=[gate])
+    async with several([waiter], store, 2) as living, Runtime([counter], store=store, worker=False) as client:
+        held = [await runtime.start(waiter, "go") for runtime in living]
+        await gate.reached(2)
+        orphans = [await client.start(counter, "hi") for _ in range(5)]
+        database = database_at(store)
+        await database.open()
+        await database.write(lambda: die_holding(orphans))
+        await database.close()
+        async with Runtime([counter], store=store), asyncio.timeout(30):
+            assert [(await run.result()).output for run in orphans] == ["1"] * 5
+        gate.open()
+        for run in held:
+            assert (await run.result()).output == "done"
+            assert not await of_type(run, "recovered")
 
 
 @both

@@ -89,7 +89,13 @@ def owned(owner: str) -> Job[tuple[str, ...]]:
 
 
 def other_owners(owner: str) -> Job[list[str]]:
-    rows = yield Sql("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL AND owner <> ?", (owner,))
+    """It steps through the index from owner to owner, where DISTINCT would read every run that each of them holds."""
+    rows = yield Sql(
+        "WITH RECURSIVE owners (name) AS (SELECT min(owner) FROM runs WHERE owner IS NOT NULL UNION ALL"
+        " SELECT (SELECT min(owner) FROM runs WHERE owner > name) FROM owners WHERE name IS NOT NULL)"
+        " SELECT name FROM owners WHERE name <> ?",
+        (owner,),
+    )
     return [name for (name,) in rows]
 
 
