@@ -91,12 +91,20 @@ def overload(lab, count):
         got = lab.measure("benchmark.stress:overload", rate=10 * peaks[-1], seconds=count / 20_000)
         peaks.append(lab.measure("throughput", seconds=seconds)["runs_per_s"])
         shares.append(got["runs_per_s"] / statistics.mean(peaks[-2:]))
-    flat("ten-fold overload", got)
     share, tries = statistics.median(shares), ", ".join(f"{one:.0%}" for one in shares)
     verdict(f"{share:.0%} of the peak of {statistics.median(peaks):,.0f} runs/s ({tries})", "90%", share >= 0.9)
     for load, reached in steady.items():
         print(f"       arrivals at {load:g}× the peak are served at {statistics.median(reached):.0%} of it")
     verdict(f"a refusal takes {got['refusal_p99_ms']:.2f} ms at p99", "under 1 ms", got["refusal_p99_ms"] < 1)
+
+
+def siege(lab, count):
+    """Overload for longer than SQLite's caches of pages and statements take to fill."""
+    peak = lab.measure("throughput", seconds=count / 25_000)["runs_per_s"]
+    got = lab.measure("benchmark.stress:overload", rate=10 * peak, seconds=count / 500)
+    figure = "long overload: {first_mb:.0f} MB at first, {middle_mb:.0f} half-way, {last_mb:.0f} at the end"
+    flat_since_middle = got["last_mb"] - got["middle_mb"] < FLAT_MB
+    verdict(figure.format_map(got), f"under {FLAT_MB} MB more in the second half", flat_since_middle)
 
 
 def paused(lab, count):
@@ -127,6 +135,7 @@ PARTS = {
     "interrupted": interrupted,
     "crowd": crowd,
     "overload": overload,
+    "siege": siege,
     "paused": paused,
     "short": short,
     "map": restart,

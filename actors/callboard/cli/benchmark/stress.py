@@ -46,7 +46,8 @@ async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
             if (elapsed := ends[-1] - ends[0]) >= seconds:
                 rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
                 # Working off the full queue would take longer than the measurement.
-                report(rates | {"first_mb": memory[0], "last_mb": memory[-1]} | percentiles(refusals, "refusal_"))
+                sizes = {"first_mb": memory[0], "middle_mb": memory[len(memory) // 2], "last_mb": memory[-1]}
+                report(rates | sizes | percentiles(refusals, "refusal_"))
 
     async with setup.runs() as run, asyncio.TaskGroup() as clients:
         async for due in arrivals(rate, OVERLOAD_TICK):
