@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 
 import pytest
 
@@ -43,7 +44,23 @@ async def test_runs_whose_tools_end_a_moment_apart_take_about_the_commits_of_one
     assert len(commits) < 1.3 * alone
 
 
-@pytest.mark.parametrize("threshold", [0, 100, 50_000])
+async def test_a_busy_host_does_not_spend_its_turns_waiting_for_runs_that_have_ended():
+    async def turns_to_start():
+        starting, turns = asyncio.ensure_future(client.start(agent, "go")), 0
+        while not starting.done():
+            time.sleep(0.005)  # the host's own work
+            await asyncio.sleep(0)
+            turns += 1
+        return turns
+
+    agent = agent_with("done")
+    async with Runtime([agent], store=":memory:", worker=False) as client:
+        alone = await turns_to_start()
+        await asyncio.gather(*(client.start(agent, "go") for _ in range(4)))
+        assert await turns_to_start() <= alone + 1
+
+
+@pytest.mark.parametrize("threshold", [-1, 0, 100, 50_000])
 async def test_a_crowd_is_answered_however_the_host_has_set_its_collector(store, threshold):
     before = gc.get_threshold()
     gc.set_threshold(threshold)

@@ -18,6 +18,8 @@ from .database import TAKE_TURN, Job
 
 MAX_BATCH = 1024
 QUIET_TURNS, MAX_GATHER = 8, 0.05
+GATHER_EACH = 0.0005
+"""The wait for each asker who may be on the way. Some never are, and a busy host's turns are long."""
 LARGE_BATCH = 200
 MAX_SLICE = 32
 """Larger slices run slower even with no collector, and hold up the host's loop."""
@@ -83,7 +85,8 @@ class Batcher:
 
         This halves the commits. Runs then also go through the same code together, which a processor does faster.
         """
-        deadline, quiet = self._loop.time() + MAX_GATHER, 0
+        patience = min((self._expected - len(self._queue)) * GATHER_EACH, MAX_GATHER)
+        deadline, quiet = self._loop.time() + patience, 0
         while (count := len(self._queue)) < self._expected and quiet < QUIET_TURNS and self._loop.time() < deadline:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == count else 0
@@ -152,6 +155,6 @@ def _next_work(request: Request) -> str:
 
 def _slice() -> int:
     """As many answers as fit under the host's threshold for collecting garbage, since tiny slices run slowly."""
-    if not gc.isenabled() or not (threshold := gc.get_threshold()[0]):
+    if not gc.isenabled() or (threshold := gc.get_threshold()[0]) <= 0:
         return MAX_SLICE
     return min(math.ceil(threshold / OBJECTS_AN_ANSWER), MAX_SLICE)
