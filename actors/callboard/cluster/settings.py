@@ -6,7 +6,7 @@ from typing import Any
 
 from callboard_protocol.errors import Invalid
 
-from ..spec.tool import checked_name, require_positive
+from ..spec.checks import checked_name, require_positive
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from callboard_protocol.plan import Plan
 
 from ..runtime import Result, Runtime
 from ..spec.agent import Agent
+from ..spec.checks import require_whole
 from ..spec.model import Model
-from ..spec.tool import require_positive
 from ..testing import ScriptedModel
 from . import assertions
 from .cases import App, Case
@@ -64,7 +64,7 @@ async def evaluate(
         concurrency: Cases at once; by default 10, or 100 with scripted models.
         on_trial: Called as each repetition ends.
     """
-    require_positive("an eval", repeat=repeat, concurrency=concurrency)
+    require_whole("an eval", optional=True, repeat=repeat, concurrency=concurrency)
     if not cases or (concurrency or 0) > MAX_CONCURRENCY:
         raise Invalid(f"an eval needs at least one case, and a concurrency of at most {MAX_CONCURRENCY}")
     began = time.monotonic()

@@ -15,7 +15,7 @@ from callboard_protocol.messages.memory import Forget, Memory, Recall, Remember,
 
 from ..kernel import Actor, handles
 from ..spec import usercode
-from ..spec.tool import checked_name
+from ..spec.checks import checked_name
 from .words import words
 
 log = logging.getLogger("callboard")

@@ -19,7 +19,7 @@ from callboard_protocol.journal import Line, decode_lines
 from callboard_protocol.messages.store import Committed, ReadBlob, ReadTail
 
 from ..runtime import Runtime
-from ..spec.tool import require_positive
+from ..spec.checks import require_whole
 from .meter import Meter, Sample, meter_for, replay, start_of
 
 DAY = 86_400
@@ -122,7 +122,7 @@ class Stats:
 
     async def report(self, days: int = 30, patience: float = math.inf) -> Report:
         """The last `days` days in UTC, today included. After `patience` seconds it reports what it has read."""
-        require_positive("a report", days=days)
+        require_whole("a report", days=days)
         # Shielded, since an entry that is folded by half would be counted twice.
         progress = await asyncio.shield(self._catch_up(time.monotonic() + patience))
         first = time.time() // DAY - days + 1

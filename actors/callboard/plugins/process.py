@@ -19,7 +19,7 @@ from callboard_protocol.codec import plain
 from callboard_protocol.errors import ActorDied, CallboardError, Invalid, NotFound, Overloaded
 
 from ..kernel import Ask, System
-from ..spec.tool import require_positive
+from ..spec.checks import require_positive, require_whole
 from .link import CHUNK, Call, Link
 from .standin import StandIn
 
@@ -68,8 +68,8 @@ class Subprocess(StandIn):
         # Arguments may hold credentials, so only files are named.
         files = [part for part in self._command[1:2] if os.path.isfile(os.path.join(cwd or "", part))]
         super().__init__(" ".join(map(os.path.basename, [self._command[0], *files])), role, wraps)
-        limits = {"concurrency": concurrency, "kill_after": kill_after, "start_timeout": start_timeout}
-        require_positive(self.name, max_line=max_line, **limits)
+        require_whole(self.name, max_line=max_line, concurrency=concurrency)
+        require_positive(self.name, kill_after=kill_after, start_timeout=start_timeout)
         self.concurrency = concurrency
         self._env, self._cwd = dict(env or {}), cwd
         self._kill_after, self._start_timeout, self._max_line = kill_after, start_timeout, max_line

@@ -2,7 +2,7 @@
 
 import uuid
 
-from ..spec.tool import checked_name
+from ..spec.checks import checked_name
 
 Id = str | int | uuid.UUID
 

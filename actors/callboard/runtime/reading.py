@@ -17,14 +17,16 @@ from callboard_protocol.state import Family
 from callboard_protocol.transitions import ENDED
 
 from ..executor.context import to_summarise
+from ..spec.checks import require_whole
 from .engine import Engine
 
 
 async def load(engine: Engine, run_id: str, at: int | None = None) -> tuple[Family, tuple[Mail, ...]]:
     """A run's family, now or as it was at one of the run's events."""
+    require_whole("an event", least=0, optional=True, seq=at)
     stored = await engine.store(ReadFamily(run_id=run_id))
     lines = decode_lines(stored.events)
-    [family] = fold(lines if at is None else _until(list(lines), run_id, at))
+    [family] = fold(lines if at is None else _until(list(lines), run_id, int(at)))
     return family, stored.mail
 
 

@@ -17,7 +17,7 @@ from callboard_protocol.messages.llm import Complete
 from callboard_protocol.messages.store import Post, ReadHead, ReadUnknown
 from callboard_protocol.transitions import ENDED
 
-from ..spec.tool import require_positive
+from ..spec.checks import require_caps, require_whole
 from ..supervisor.job import Job
 from . import reading
 from .engine import Engine
@@ -69,6 +69,7 @@ class Run(Generic[T]):
 
     def events(self, after: int = 0, wait: bool = True) -> AsyncIterator[Event]:
         """Events with a `seq` above `after`, until the run ends; or without `wait`, those stored so far."""
+        require_whole("events()", least=-1, after=after)
         return reading.EventStream(self._engine, self.id, max(after, 0), wait).follow()
 
     async def request(self, seq: int) -> Complete:
@@ -116,7 +117,7 @@ class Run(Generic[T]):
         self, *, max_tokens: int | None = None, max_cost: float | None = None, by: Id | None = None
     ) -> None:
         """Go on after a pause, with new limits if given. A failed run is retried."""
-        require_positive("a run", max_tokens=max_tokens, max_cost=max_cost)
+        require_caps("a run", max_tokens, max_cost)
         if (await self._engine.store(ReadHead(run_id=self.id))).status == "failed":
             await self.retry(by=by)
         await self._command(

@@ -22,7 +22,7 @@ from callboard_protocol.transitions import RunStatus
 from ..kernel import Actor
 from ..memory import Memories
 from ..spec.agent import Agent, gather
-from ..spec.tool import require_positive
+from ..spec.checks import require_caps, require_whole
 from ..supervisor import Supervisor
 from . import history, starting
 from .cast import cast
@@ -70,9 +70,10 @@ class Runtime:
         embeddings: Any = None,
         temporal: Any = None,
     ) -> None:
-        require_positive("a runtime", max_runs=max_runs)
-        if max_queued < 0 or grace < 0:
-            raise Invalid("max_queued and grace of a runtime cannot be below 0")
+        require_whole("a runtime", max_runs=max_runs)
+        require_whole("a runtime", least=0, max_queued=max_queued)
+        if not grace >= 0:
+            raise Invalid("grace of a runtime cannot be below 0")
         if deps is not None and not callable(deps):
             raise Invalid("deps must be a factory, such as a function that yields the one object that runs share")
         given = [agents] if isinstance(agents, Agent) else list(agents)
@@ -171,7 +172,7 @@ class Runtime:
 
         Called again with the same `batch_id` and inputs, it redoes nothing.
         """
-        require_positive("map", concurrency=concurrency)
+        require_whole("map", concurrency=concurrency)
         chosen = self._agent(agent)
         options.setdefault("on_unknown", "fail")
 
@@ -194,8 +195,8 @@ class Runtime:
         limit: int = 50,
     ) -> list[RunRow]:
         """Runs, newest first. For the next page, pass the last one's id as `before`."""
-        if not 0 < limit <= MAX_PAGE:
-            raise Invalid(f"limit must be from 1 to {MAX_PAGE}")
+        if limit not in range(1, MAX_PAGE + 1):
+            raise Invalid(f"limit must be a whole number from 1 to {MAX_PAGE}, not {limit!r}")
         if status is not None and status not in list(RunStatus):
             raise Invalid(f"status must be one of {', '.join(RunStatus)}, not {status!r}")
         query = ListRuns(
@@ -252,7 +253,7 @@ class Runtime:
 
     async def set_budget(self, name: str, *, max_tokens: int | None = None, max_cost: float | None = None) -> None:
         """Create a shared budget, or replace its limits. Runs that paused on it go on by themselves."""
-        require_positive("a budget", max_tokens=max_tokens, max_cost=max_cost)
+        require_caps("a budget", max_tokens, max_cost)
         await self.engine.store(SetBudget(name=checked_id(name, "budget"), max_tokens=max_tokens, max_cost=max_cost))
 
     async def budget(self, name: str) -> Budget:

@@ -21,7 +21,7 @@ from callboard_protocol.transitions import ENDED, RunStatus
 
 from ..spec import hooks
 from ..spec.agent import Agent
-from ..spec.tool import require_positive
+from ..spec.checks import require_caps, require_positive
 from .engine import Engine
 from .ids import Id, optional_id
 from .run import Run
@@ -123,7 +123,8 @@ def _describe(agent: Agent[Any], value: Any, files: tuple[File, ...], options: S
     limits = agent.limits
     if "max_tokens" in options or "max_cost" in options or "timeout" in options:
         caps = {"max_tokens": options.get("max_tokens"), "max_cost": options.get("max_cost")}
-        require_positive("a run", timeout=options.get("timeout"), **caps)
+        require_caps("a run", options.get("max_tokens"), options.get("max_cost"))
+        require_positive("a run", timeout=options.get("timeout"))
         limits = ev.Limits.model_validate(dict(limits) | {name: cap for name, cap in caps.items() if cap})
     return _run_start(
         run_id=optional_id(options.get("run_id"), "run_id") or new_id("run"),

@@ -17,7 +17,7 @@ from callboard_protocol.errors import CallboardError, Invalid
 from ..observe.redact import Redact
 from ..observe.stats import Stats
 from ..runtime import Runtime
-from ..spec.tool import require_positive
+from ..spec.checks import require_whole
 from . import openapi
 from .access import Authenticate
 from .endpoint import HEADERS, Endpoint, Service, json_response, problem
@@ -61,7 +61,7 @@ def create_app(
     """
     if not callable(authenticate):
         raise Invalid("authenticate must be a function of the request; for one shared token, pass bearer(token)")
-    require_positive("the server", max_body=max_body)
+    require_whole("the server", max_body=max_body)
     offered = runtime.entry_points if agents is None else frozenset(agents)
     if strangers := offered - runtime.agents.keys():
         raise Invalid(f"agents must name agents of the runtime, and it has no {min(map(repr, strangers))}")

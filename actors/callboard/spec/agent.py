@@ -14,11 +14,12 @@ from callboard_protocol.messages.planner import MakePlan
 from callboard_protocol.plan import Plan, plan_problems
 
 from . import hooks as hook_points
+from .checks import checked_name, require_caps, require_whole
 from .compaction import ShrinkResults, Strategy, Summarise
 from .hooks import RunContext
 from .model import Model
 from .signature import Untitled
-from .tool import Tool, checked_name, require_positive, tool
+from .tool import Tool, tool
 
 T = TypeVar("T", default=str)
 Planner = Plan | Callable[[MakePlan], Any] | Literal["llm"]
@@ -74,14 +75,11 @@ class Agent(Generic[T]):
         max_cost: float | None = None,
     ) -> None:
         self.name = checked_name(name, "an agent's name")
-        limits = {
-            "max_steps": max_steps,
-            "max_repeats": max_repeats,
-            "max_tokens": max_tokens,
-            "max_cost": max_cost,
-        }
-        require_positive(f"agent {name!r}", max_context_tokens=max_context_tokens, **limits)
-        self.limits = Limits.model_validate(limits)
+        owner = f"agent {name!r}"
+        require_whole(owner, max_steps=max_steps)
+        require_whole(owner, optional=True, max_repeats=max_repeats, max_context_tokens=max_context_tokens)
+        require_caps(owner, max_tokens, max_cost)
+        self.limits = Limits(max_steps=max_steps, max_repeats=max_repeats, max_tokens=max_tokens, max_cost=max_cost)
         models = [model] if isinstance(model, str | Model) else model or ()
         self.models = tuple(Model(one) if isinstance(one, str) else one for one in models)
         self.instructions = instructions if callable(instructions) else clean(instructions or "")

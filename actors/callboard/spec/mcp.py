@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from callboard_protocol.errors import Invalid
 
 from .agent import ToolSource
+from .checks import require_positive
 from .model import is_http_url
-from .tool import Tool, ToolOptions, require_positive
+from .tool import Tool, ToolOptions
 
 
 class MCP(ToolSource):

@@ -1,7 +1,6 @@
 """Defining tools."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
@@ -10,6 +9,7 @@ from callboard_protocol.codec import clean, dumps, plain
 from callboard_protocol.errors import Invalid
 from callboard_protocol.wording import DEFAULT_SHOWN
 
+from .checks import checked_name, require_positive, require_whole
 from .signature import Signature
 from .usercode import accepts, is_async
 
@@ -74,13 +74,9 @@ class Tool:
         self.parameters: dict[str, Any] = {"type": "object", "properties": {}} | plain(parameters or {})
         if self.parameters["type"] != "object":
             raise Invalid(f"the parameters of tool {name!r} must be a JSON Schema of type 'object'")
-        require_positive(
-            f"tool {name!r}",
-            timeout=timeout,
-            approval_timeout=approval_timeout,
-            max_concurrency=max_concurrency,
-            max_result_chars=max_result_chars,
-        )
+        owner = f"tool {name!r}"
+        require_positive(owner, timeout=timeout, approval_timeout=approval_timeout)
+        require_whole(owner, optional=True, max_concurrency=max_concurrency, max_result_chars=max_result_chars)
         self.handler = handler
         self.is_async = is_async(handler)
         self.takes_context = accepts(handler, 2)
@@ -149,18 +145,6 @@ def tool(
         return made
 
     return decorate if function is None else decorate(function)
-
-
-def checked_name(value: Any, what: str) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= 256 or "\0" in value or clean(value) != value:
-        raise Invalid(f"{what} must be text of 1 to 256 characters, not {value!r:.60}")
-    return value
-
-
-def require_positive(owner: str, **numbers: float | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and not (isinstance(number, int | float) and 0 < number < math.inf):
-            raise Invalid(f"{name} of {owner} must be a finite number above 0, not {number!r}")
 
 
 def _callers_names() -> Mapping[str, Any]:
