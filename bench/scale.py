@@ -84,7 +84,7 @@ def overload(lab, count):
     seconds = count / 25_000
     peaks, shares, steady = [lab.measure("throughput", seconds=seconds)["runs_per_s"]], [], {load: [] for load in LOADS}
     for _ in range(OVERLOAD_TRIES if count > 1000 else 1):
-        below = {load: lab.measure("steady", rate=load * peaks[-1], seconds=seconds) for load in LOADS}
+        below = {load: lab.measure("benchmark.stress:steady", rate=load * peaks[-1], seconds=seconds) for load in LOADS}
         peaks.append(lab.measure("throughput", seconds=seconds)["runs_per_s"])
         for load, figures in below.items():
             steady[load].append(figures["runs_per_s"] / statistics.mean(peaks[-2:]))

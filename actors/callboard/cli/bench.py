@@ -50,7 +50,7 @@ def bench(
         with open_lab(out) as lab:
             chosen = _choose(items(lab, scale, concurrency, rate), only)
             say("{cores} cores, {system}, Python {python}, {loop} event loop.".format(**machine), err=as_json)
-            say(f"A run: {turns} turns of {width} tool calls, then an answer that is checked.\n", err=as_json)
+            say(f"A run: {turns} × {width} tool calls (turns × width), then an answer that is checked.\n", err=as_json)
             results = _measure(chosen, as_json)
         work = {"turns": turns, "width": width, "latency": latency}
         document = {"machine": machine, "work": work, "results": results}

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from .harness import Figures, Setup, keep_busy, percentiles, resident_mb
@@ -98,27 +98,6 @@ async def start_up(setup: Setup) -> Figures:
         return {"ready_ms": (ready - setup.began) * 1000, "answer_ms": (time.perf_counter() - setup.began) * 1000}
 
 
-async def steady(setup: Setup, rate: float, seconds: float) -> Figures:
-    """Runs arrive on schedule however the earlier ones fare, and each is timed from when it was due."""
-    durations: list[float] = []
-
-    async def arrive(due: float) -> None:
-        await run()
-        durations.append(time.perf_counter() - due)
-
-    async with setup.runs() as run:
-        await run(replace(setup.work, latency=0))
-        remaining, began = max(1, round(rate * seconds)), time.perf_counter()
-        async with asyncio.TaskGroup() as runs:
-            async for batch in arrivals(rate):
-                for due in batch[:remaining]:
-                    runs.create_task(arrive(due))
-                if (remaining := remaining - len(batch)) <= 0:
-                    break
-        done = {"runs": len(durations), "runs_per_s": len(durations) / (time.perf_counter() - began)}
-    return {"rate": rate, **done, **percentiles(durations)}
-
-
 async def step_rate(run: Callable[[], Awaitable[None]], steps: int, seconds: float) -> Figures:
     """Run a graph of that many steps again and again, after once to warm up."""
     await run()
@@ -127,16 +106,6 @@ async def step_rate(run: Callable[[], Awaitable[None]], steps: int, seconds: flo
     done = len(durations) * steps
     cpu = time.process_time() - before
     return {"steps_per_s": done / elapsed, "cpu_us": cpu / done * 1e6, "seconds": elapsed / len(durations)}
-
-
-async def arrivals(rate: float, tick: float = 0.001) -> AsyncIterator[list[float]]:
-    """Evenly spaced times, in batches: those that have come since the last look, which is at least a tick ago."""
-    began, count = time.perf_counter(), 0
-    while True:
-        await asyncio.sleep(max(began + count / rate - time.perf_counter(), tick))
-        due = [began + number / rate for number in range(count, int((time.perf_counter() - began) * rate) + 1)]
-        count += len(due)
-        yield due
 
 
 def _commit_counter(store: str | None) -> Callable[[], int]:

@@ -1,15 +1,51 @@
-"""The measurements that only Callboard has an answer to: overload, and recovery from a crash."""
+"""The measurements that only Callboard has an answer to: arrivals that it may refuse, and recovery from a crash."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from callboard import Overloaded
 
 from .harness import Figures, MeasurementFailed, Setup, percentiles, report, resident_mb
-from .measures import arrivals
 from .subject import DEFAULT_MAX_RUNS, NAME, runtime_for
 
 OVERLOAD_TICK = 0.01
+
+
+async def arrivals(rate: float, tick: float = 0.001) -> AsyncIterator[list[float]]:
+    """Evenly spaced times, in batches: those that have come since the last look, which is at least a tick ago."""
+    began, count = time.perf_counter(), 0
+    while True:
+        await asyncio.sleep(max(began + count / rate - time.perf_counter(), tick))
+        due = [began + number / rate for number in range(count, int((time.perf_counter() - began) * rate) + 1)]
+        count += len(due)
+        yield due
+
+
+async def steady(setup: Setup, rate: float, seconds: float) -> Figures:
+    """Runs arrive on schedule however the earlier ones fare, and each is timed from when it was due."""
+    durations: list[float] = []
+
+    async def arrive(due: float) -> None:
+        with contextlib.suppress(Overloaded):
+            await run()
+            durations.append(time.perf_counter() - due)
+
+    async with setup.runs() as run:
+        await run(replace(setup.work, latency=0))
+        remaining = offered = max(1, round(rate * seconds))
+        began = time.perf_counter()
+        async with asyncio.TaskGroup() as runs:
+            async for batch in arrivals(rate):
+                for due in batch[:remaining]:
+                    runs.create_task(arrive(due))
+                if (remaining := remaining - len(batch)) <= 0:
+                    break
+        elapsed = max(time.perf_counter() - began, offered / rate)  # the last arrival has its interval too
+    served = {"runs": len(durations), "runs_per_s": len(durations) / elapsed, "refused": offered - len(durations)}
+    return {"rate": rate, **served, **percentiles(durations)}
 
 
 async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
@@ -46,7 +82,7 @@ async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
             if (elapsed := ends[-1] - ends[0]) >= seconds:
                 rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
                 # Working off the full queue would take longer than the measurement.
-                sizes = {"first_mb": memory[0], "middle_mb": memory[len(memory) // 2], "last_mb": memory[-1]}
+                sizes = {"first_mb": memory[0], "middle_mb": memory[(len(memory) - 1) // 2], "last_mb": memory[-1]}
                 report(rates | sizes | percentiles(refusals, "refusal_"))
 
     async with setup.runs() as run, asyncio.TaskGroup() as clients:

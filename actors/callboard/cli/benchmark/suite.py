@@ -16,7 +16,10 @@ OVERLOAD = 10
 
 SPEED = "{runs_per_s:,.0f} runs/s, p50 {p50_ms:,.0f} ms, p99 {p99_ms:,.0f} ms"
 SWEPT = SPEED + ", {peak_mb:,.0f} MB, {commits:,.2f} commits a run"
-STEADY = "{rate:,.0f} runs/s, p50 {p50_ms:,.1f} ms, p99 {p99_ms:,.1f} ms"
+STEADY = (
+    "{runs_per_s:,.1f} runs/s of {rate:,.1f} offered, p50 {p50_ms:,.1f} ms, p99 {p99_ms:,.1f} ms, "
+    "{refused:,.0f} refused"
+)
 OVERLOADED = (
     "{runs_per_s:,.0f} runs/s ({of_peak:.0%} of peak), {first_mb:,.0f} to {last_mb:,.0f} MB, "
     "refusals in {refusal_p99_ms:.2f} ms at p99"
@@ -50,7 +53,7 @@ def items(lab: Lab, scale: Scale, most: int | None, rate: float | None) -> dict[
         return max(level(100)["runs_per_s"], level(1000)["runs_per_s"])
 
     def steady() -> Figures:
-        return lab.measure("steady", work, rate=rate or peak() / 2, seconds=seconds)
+        return lab.measure("benchmark.stress:steady", work, rate=rate or peak() / 2, seconds=seconds)
 
     def overload() -> Figures:
         figures = lab.measure("benchmark.stress:overload", work, rate=peak() * OVERLOAD, seconds=seconds)
