@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from .harness import Figures, MeasurementFailed, Setup, percentiles, report, res
 from .subject import DEFAULT_MAX_RUNS, NAME, runtime_for
 
 OVERLOAD_TICK = 0.01
+REFUSALS_TIMED = 20_000
+"""The latest ones. Keeping them all would show as growing memory."""
 
 
 async def arrivals(rate: float, tick: float = 0.001) -> AsyncIterator[list[float]]:
@@ -54,11 +57,12 @@ async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
     Requests that are refused share a task, as a client's runs do in `keep_busy`: a task costs more than a refusal.
     Runs that were admitted together end together, so the window is a whole number of `max_runs` completions.
     """
-    refusals: list[float] = []
-    ends: list[float] = []
+    refusals: deque[float] = deque(maxlen=REFUSALS_TIMED)
     memory: list[float] = []
+    refused, ends, first_end = 0, 0, 0.0
 
     async def client(requests: list[float]) -> None:
+        nonlocal refused
         if len(requests) > 1:
             clients.create_task(client(requests))  # it makes the rest, if one of ours is let in
         while requests:
@@ -68,22 +72,24 @@ async def overload(setup: Setup, rate: float, seconds: float) -> Figures:
                 await run()
             except Overloaded:
                 refusals.append(time.perf_counter() - began)
+                refused += 1
             else:
                 if refusals:
                     ended()
                 return
 
     def ended() -> None:
+        nonlocal refused, ends, first_end
         if not ends:
-            del refusals[1:]
-        ends.append(time.perf_counter())
-        if len(ends) % DEFAULT_MAX_RUNS == 1:
+            refused, first_end = 0, time.perf_counter()
+        if ends % DEFAULT_MAX_RUNS == 0:
             memory.append(resident_mb())
-            if (elapsed := ends[-1] - ends[0]) >= seconds:
-                rates = {"runs_per_s": (len(ends) - 1) / elapsed, "refused_per_s": len(refusals) / elapsed}
-                # Working off the full queue would take longer than the measurement.
+            if ends and (elapsed := time.perf_counter() - first_end) >= seconds:
+                rates = {"runs_per_s": ends / elapsed, "refused_per_s": refused / elapsed}
                 sizes = {"first_mb": memory[0], "middle_mb": memory[(len(memory) - 1) // 2], "last_mb": memory[-1]}
+                # Working off the full queue would take longer than the measurement.
                 report(rates | sizes | percentiles(refusals, "refusal_"))
+        ends += 1
 
     async with setup.runs() as run, asyncio.TaskGroup() as clients:
         async for due in arrivals(rate, OVERLOAD_TICK):
