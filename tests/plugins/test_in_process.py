@@ -1,6 +1,8 @@
 """Replacing, wrapping and adding actors in the runtime's own process."""
 
 import asyncio
+import gc
+import inspect
 import threading
 
 import pytest
@@ -241,6 +243,23 @@ async def test_a_plugin_has_its_own_concurrency_and_background_work():
     async with Runtime([agent_with()], store=":memory:", actors=[plugin]) as runtime:
         results = await asyncio.gather(*(runtime.run("agent", "hi") for _ in range(10)))
     assert ({result.output for result in results}, plugin.peak) == ({"ok"}, 1)
+
+
+async def test_a_handlers_coroutine_is_closed_if_its_ask_is_cancelled_before_it_begins():
+    class Deferring(Actor):
+        role = "llm"
+
+        @handles
+        def complete(self, request: Complete):
+            self.rest = asyncio.sleep(0, Reply(text="ok"))
+            return self.rest
+
+    plugin, agent = Deferring(), agent_with("ok")
+    await run_once(agent)
+    async with Runtime([agent], store=":memory:", actors=[plugin]):
+        plugin.system.ask("llm", requests_of(agent)[0]).cancel()
+    gc.collect()
+    assert inspect.getcoroutinestate(plugin.rest) == inspect.CORO_CLOSED
 
 
 def test_only_a_replaceable_role_has_a_built_in_actor():

@@ -1,6 +1,7 @@
 """Plug-ins in this process."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
@@ -66,7 +67,9 @@ def _checked(handler: Handler, read: Callable[[Any], Any]) -> Handler:
     def now(message: Message[Any]) -> Any:
         outcome = handler(message)
         if isinstance(outcome, Coroutine):
-            return finish(outcome)
+            finishing = finish(outcome)
+            weakref.finalize(finishing, outcome.close)  # it may be cancelled before it begins
+            return finishing
         return follow(outcome, read) if asyncio.isfuture(outcome) else read(outcome)
 
     async def finish(outcome: Coroutine[Any, Any, Any]) -> Any:
